@@ -1,0 +1,57 @@
+"""Tests run on the GPU if there is one, and on the emulator otherwise."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from sepconv.verify.storage import GUARD_ELEMENTS
+
+_slow_examples = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("quick", _slow_examples, max_examples=20, derandomize=True)
+settings.register_profile(
+    "deep", _slow_examples, max_examples=400, derandomize=False, print_blob=True
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--deep", action="store_true", help="20 times the examples, freshly drawn")
+    parser.addoption(
+        "--no-guards",
+        action="store_true",
+        help="allocate tensors without NaN guards, so that compute-sanitizer sees every overrun",
+    )
+
+
+def pytest_configure(config):
+    settings.load_profile("deep" if config.getoption("deep") else "quick")
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+
+
+def pytest_report_header():
+    where = torch.cuda.get_device_name() if torch.cuda.is_available() else "the CPU emulator"
+    return f"sepconv: kernels run on {where}, torch {torch.__version__}"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _known_settings(monkeypatch):
+    monkeypatch.delenv("SEPCONV_VARIANT", raising=False)
+    monkeypatch.setenv("SEPCONV_EMULATE", "1")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def device():
+    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def guard(request):
+    return 0 if request.config.getoption("no_guards") else GUARD_ELEMENTS

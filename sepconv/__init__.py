@@ -1,0 +1,20 @@
+"""Fast depthwise, pointwise and depthwise-separable convolutions for PyTorch."""
+
+from sepconv.errors import BuildError, EmulatorFault, UnsupportedError
+from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
+from sepconv.modules import DepthwiseConv2d, PointwiseConv2d, SeparableConv2d
+from sepconv.recording import Call, record
+
+__all__ = [
+    "BuildError",
+    "Call",
+    "DepthwiseConv2d",
+    "EmulatorFault",
+    "PointwiseConv2d",
+    "SeparableConv2d",
+    "UnsupportedError",
+    "depthwise_conv2d",
+    "pointwise_conv2d",
+    "record",
+    "separable_conv2d",
+]

@@ -1,0 +1,1 @@
+"""The benchmark: workloads, timing, stored results and the report."""

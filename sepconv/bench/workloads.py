@@ -1,0 +1,93 @@
+"""The layers we measure: KernelBench's problems 82 to 87, and layers of public models."""
+
+import csv
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from sepconv.describe import describe
+from sepconv.problem import Operator, Problem
+from sepconv.request import Operands, Options
+from sepconv.verify.cases import Case
+
+
+class Config(NamedTuple):
+    dtype: torch.dtype
+    layout: torch.memory_format
+
+
+CONFIGS = {
+    f"{type_name}/{layout_name}": Config(getattr(torch, type_name), layout)
+    for type_name in ("float32", "bfloat16", "float16")
+    for layout_name, layout in (("nchw", torch.contiguous_format), ("nhwc", torch.channels_last))
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    group: str
+    name: str
+    case: Case
+
+    def operands(self, config: str, device: torch.device | str) -> Operands:
+        """Signed random data, with weights scaled to keep each stage's output near one."""
+        dtype, layout = CONFIGS[config]
+
+        def draw(name: str, shape: tuple[int, ...]) -> Tensor:
+            memory_format = layout if len(shape) == 4 else torch.contiguous_format
+            tensor = torch.empty(shape, dtype=dtype, device=device, memory_format=memory_format)
+            return tensor.normal_(std=math.prod(shape[1:]) ** -0.5 if "weight" in name else 1)
+
+        return Operands(**{name: draw(name, shape) for name, shape in self.case.shapes().items()})
+
+    def problem(self, config: str, tf32: bool = True) -> Problem:
+        return describe(self.operands(config, "meta"), self.case.options, tf32)
+
+    def shrunk(self, channels: int, size: int) -> "Workload":
+        """The same layer on one image, with at most these channels and this height and width."""
+        _, in_channels, height, width = self.case.input_shape
+        case = replace(
+            self.case,
+            input_shape=(1, min(in_channels, channels), min(height, size), min(width, size)),
+            out_channels=min(self.case.out_channels, channels),
+        )
+        return replace(self, case=case)
+
+    @property
+    def has_steps_to_fuse(self) -> bool:
+        """Whether torch.compile has anything to gain over one convolution with its bias."""
+        case = self.case
+        has_pointwise_bias = "pointwise_bias" in case.shapes()
+        return case.operator == "separable" or has_pointwise_bias or any(case.options[3:])
+
+
+def load_workloads() -> list[Workload]:
+    with Path(__file__).with_name("workloads.csv").open(encoding="utf-8", newline="") as file:
+        return [_parse(row) for row in csv.DictReader(file)]
+
+
+def _parse(row: dict[str, str]) -> Workload:
+    def pair(first: str, second: str) -> tuple[int, int]:
+        return int(row[first]), int(row[second])
+
+    options = Options(
+        pair("stride", "stride"),
+        pair("ph", "pw"),
+        pair("dilation", "dilation"),
+        row["activation" if row["op"] == "depthwise" else "mid_activation"] or None,
+        None if row["op"] == "depthwise" else row["activation"] or None,
+    )
+    case = Case(
+        cast(Operator, row["op"]),
+        (*pair("n", "c"), *pair("h", "w")),
+        pair("kh", "kw"),
+        int(row["multiplier"]),
+        int(row["out_channels"] or 1),
+        options,
+        extras=frozenset(["depthwise_bias", "pointwise_bias"] if int(row["bias"]) else []),
+    )
+    return Workload(row["group"], row["name"], case)

@@ -1,0 +1,152 @@
+"""The path every call takes: tracing, autocast and autograd around the dispatched route."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from sepconv.activations import ACTIVATIONS, activate
+from sepconv.custom_op import call_operator
+from sepconv.dispatch import HandOver, Launch, TwoStages, route_for
+from sepconv.gradients import depthwise_gradients, pointwise_gradients
+from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
+from sepconv.request import Operands, Options
+from sepconv.settings import emulating
+from sepconv.variants import variant_name
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter, type(None))
+
+
+def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
+    compiling = torch.compiler.is_compiling()
+    if compiling:
+        if _is_transformed(operands) or torch.compiler.is_exporting() or _has_no_backend(operands):
+            return convolve_with_pytorch(operands, options)
+    else:
+        variant = variant_name(variant)
+        if _is_transformed(operands) or torch._C._len_torch_dispatch_stack():
+            reason = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
+            return HandOver(reason).run(operands, options)
+    if operands[0].dim() == 3:
+        return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
+
+    # A residual that autocast leaves in a wider type is added in that type, as PyTorch would.
+    keeps_residual_type = False
+    if torch._C._is_any_autocast_enabled():
+        operands = _autocast(operands)
+        residual = operands.residual
+        keeps_residual_type = residual is not None and residual.dtype != operands.input.dtype
+    if keeps_residual_type:
+        return _finish_apart(operands, options, variant)
+
+    route = None if compiling or variant is None else route_for(operands, options, variant)
+    if isinstance(route, TwoStages):
+        intermediate = convolve(operands.depthwise_stage(), options, variant)
+        return convolve(operands.pointwise_stage(intermediate), options, variant)
+    if isinstance(route, HandOver) or not _needs_gradient(operands):
+        return _forward(route, operands, options, variant)
+    if operands.residual is not None or _last_activation(operands, options) is not None:
+        return _finish_apart(operands, options, variant)
+    output: Tensor = _Convolution.apply(route, options, variant, *operands[:5])
+    return output
+
+
+class _Convolution(torch.autograd.Function):
+    """Our forward pass without its last activation and residual, and PyTorch's backward pass."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, route: Launch | None, options: Options, variant: str | None, *tensors: Any
+    ) -> Tensor:
+        ctx.save_for_backward(*tensors)
+        ctx.options, ctx.variant = options, variant
+        return _forward(route, Operands(*tensors), options, variant)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        operands, options = Operands(*ctx.saved_tensors), ctx.options
+        needed = ctx.needs_input_grad[3:]
+        if operands.pointwise_weight is None:
+            return (
+                None,
+                None,
+                None,
+                *depthwise_gradients(grad, operands, options, needed[:3]),
+                None,
+                None,
+            )
+
+        # A fused call stored no intermediate, so it is computed again.
+        activation = None if operands.depthwise_weight is None else options.depthwise_activation
+        sums = operands.input
+        if operands.depthwise_weight is not None:
+            with torch.autocast(grad.device.type, enabled=False):
+                plain = options._replace(depthwise_activation=None)
+                sums = convolve(operands.depthwise_stage(), plain, ctx.variant)
+        stage = operands.pointwise_stage(activate(sums, activation))
+        grad_sums, *pointwise = pointwise_gradients(grad, stage, (any(needed[:3]), *needed[3:]))
+        if operands.depthwise_weight is None or grad_sums is None:
+            return None, None, None, grad_sums, None, None, *pointwise
+        if activation is not None:
+            grad_sums = ACTIVATIONS[activation].backward(grad_sums, sums)
+        depthwise = depthwise_gradients(grad_sums, operands, options, needed[:3])
+        return None, None, None, *depthwise, *pointwise
+
+
+def _forward(
+    route: Launch | HandOver | None, operands: Operands, options: Options, variant: str | None
+) -> Tensor:
+    """Under torch.compile there is no route yet: the operator finds one when it runs."""
+    if route is None:
+        return call_operator(operands, options, variant)
+    return route.run(operands, options)
+
+
+def _finish_apart(operands: Operands, options: Options, variant: str | None) -> Tensor:
+    """Leaves the residual and the last activation to PyTorch, whose backward needs their input."""
+    last = "depthwise_activation" if operands.pointwise_weight is None else "pointwise_activation"
+    sums = convolve(operands._replace(residual=None), options._replace(**{last: None}), variant)  # type: ignore[arg-type]
+    return finish_with_pytorch(sums, operands.residual, _last_activation(operands, options))
+
+
+def _last_activation(operands: Operands, options: Options) -> str | None:
+    if operands.pointwise_weight is None:
+        return options.depthwise_activation
+    return options.pointwise_activation
+
+
+def _is_transformed(operands: Operands) -> bool:
+    for tensor in operands:
+        if type(tensor) not in _PLAIN_TYPES:
+            return True
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+    )
+
+
+def _has_no_backend(operands: Operands) -> bool:
+    return not (operands.input.is_cuda or (operands.input.is_cpu and emulating()))
+
+
+def _needs_gradient(operands: Operands) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in operands:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def _autocast(operands: Operands) -> Operands:
+    device = operands.input.device.type
+    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+        return operands
+    dtype = torch.get_autocast_dtype(device)
+
+    def cast(tensor: Any) -> Any:
+        eligible = tensor is not None and tensor.is_floating_point()
+        return tensor.to(dtype) if eligible and tensor.dtype != torch.float64 else tensor
+
+    return Operands(*[cast(tensor) for tensor in operands[:5]], operands.residual)  # type: ignore[call-arg]

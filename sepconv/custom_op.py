@@ -1,0 +1,60 @@
+"""The operator that stands for a call in graphs that torch.compile captures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sepconv.dispatch import execute
+from sepconv.layout import Shape, dense_strides, suggests_channels_last
+from sepconv.reference import convolve_with_pytorch
+from sepconv.request import Operands, Options, pair
+from sepconv.variants import variant_name
+
+_library = torch.library.Library("sepconv", "DEF")
+_library.define(
+    "convolve(Tensor input, Tensor? depthwise_weight, Tensor? depthwise_bias, "
+    "Tensor? pointwise_weight, Tensor? pointwise_bias, Tensor? residual, "
+    "int[] stride, int[] padding, str? padding_rule, int[] dilation, "
+    "str? depthwise_activation, str? pointwise_activation, str? variant) -> Tensor",
+    tags=(torch.Tag.needs_exact_strides,),
+)
+
+
+def call_operator(operands: Operands, options: Options, variant: str | None) -> Tensor:
+    stride, padding, *rest = options
+    sides, rule = ((0, 0), padding) if isinstance(padding, str) else (padding, None)
+    output: Tensor = torch.ops.sepconv.convolve(*operands, stride, sides, rule, *rest, variant)
+    return output
+
+
+def _unpack(arguments: Sequence[Any]) -> tuple[Operands, Options]:
+    stride, sides, rule, dilation, *activations = arguments[6:12]
+    padding = pair("padding", sides) if rule is None else rule
+    options = Options(pair("stride", stride), padding, pair("dilation", dilation), *activations)
+    return Operands(*arguments[:6]), options
+
+
+def _promised_strides(operands: Operands, shape: Sequence[int]) -> Shape:
+    deciders = (operands.input, operands.depthwise_weight, operands.pointwise_weight)
+    return dense_strides(
+        shape, any(suggests_channels_last(t.shape, t.stride()) for t in deciders if t is not None)
+    )
+
+
+@torch.library.impl(_library, "convolve", "CompositeExplicitAutograd")
+def _run(*arguments: Any) -> Tensor:
+    operands, options = _unpack(arguments)
+    output = execute(operands, options, variant_name(arguments[-1]))
+    strides = _promised_strides(operands, output.shape)
+    if output.stride() != strides:  # PyTorch chooses its own layout when a call is handed over
+        output = output.new_empty_strided(output.shape, strides).copy_(output)
+    return output
+
+
+@torch.library.register_fake("sepconv::convolve", lib=_library)
+def _predict(*arguments: Any) -> Tensor:
+    operands, options = _unpack(arguments)
+    shape = convolve_with_pytorch(operands, options).shape
+    return operands.input.new_empty_strided(shape, _promised_strides(operands, shape))

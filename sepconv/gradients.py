@@ -1,0 +1,55 @@
+"""Each stage's (input, weight, bias) gradients, by PyTorch. They can be differentiated again."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sepconv.describe import padding_of
+from sepconv.request import Operands, Options, Pair
+
+Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+
+
+def depthwise_gradients(
+    grad: Tensor, operands: Operands, options: Options, needed: Sequence[bool]
+) -> Gradients:
+    input, weight = operands.input, operands.depthwise_weight
+    assert weight is not None
+    _, channels, height, width = input.shape
+    (top, bottom), (left, right) = padding_of(options, (weight.shape[2], weight.shape[3]))
+    is_uneven = (top, left) != (bottom, right)
+    if is_uneven:
+        input = F.pad(input, (0, right - left, 0, bottom - top))
+    grad_input, grad_weight, grad_bias = _backward(
+        grad, input, weight, needed, options.stride, (top, left), options.dilation, channels
+    )
+    if is_uneven and grad_input is not None:
+        grad_input = grad_input[..., :height, :width]
+    return grad_input, grad_weight, grad_bias
+
+
+def pointwise_gradients(grad: Tensor, operands: Operands, needed: Sequence[bool]) -> Gradients:
+    assert operands.pointwise_weight is not None
+    return _backward(grad, operands.input, operands.pointwise_weight, needed)
+
+
+def _backward(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    needed: Sequence[bool],
+    stride: Pair = (1, 1),
+    padding: Pair = (0, 0),
+    dilation: Pair = (1, 1),
+    groups: int = 1,
+) -> Gradients:
+    bias_shape, transposed, output_padding = [weight.shape[0]], False, (0, 0)
+    geometry = (stride, padding, dilation, transposed, output_padding, groups)
+    found = torch.ops.aten.convolution_backward(grad, input, weight, bias_shape, *geometry, needed)
+    grad_input, grad_weight, grad_bias = [found[i] if needed[i] else None for i in range(3)]
+    if grad_weight is not None and not torch.compiler.is_compiling():
+        if grad_weight.stride() != weight.stride():
+            grad_weight = torch.empty_like(weight).copy_(grad_weight)
+    return grad_input, grad_weight, grad_bias

@@ -1,0 +1,62 @@
+"""What a variant decides for a problem: which kernel to build and how to launch it."""
+
+from dataclasses import dataclass
+
+Constants = dict[str, int | bool | str]
+
+
+@dataclass(frozen=True)
+class DeviceLimits:
+    """The defaults are an H100's."""
+
+    architecture: int = 90
+    multiprocessors: int = 132
+    block_shared_bytes: int = 227 * 1024
+    multiprocessor_shared_bytes: int = 228 * 1024
+    block_threads: int = 1024
+    grid_blocks: int = 2**31 - 1
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Whether it has the TF32, float16 and bfloat16 matrix instructions that we use."""
+        return self.architecture >= 80
+
+    def shared_bytes_for(self, blocks: int) -> int:
+        """What each of this many blocks on one multiprocessor may use."""
+        reserved_by_driver = 1024
+        share = self.multiprocessor_shared_bytes // blocks - reserved_by_driver
+        return min(share, self.block_shared_bytes)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str  # as record() and profilers show it
+    file: str
+    template: str
+    paths: tuple[str, ...] = ()  # its specialisations; the property tests must reach each one
+    tuned: bool = False  # a tuned kernel must not spill registers
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel: Kernel
+    constants: Constants  # the members of the kernel's Config; a string names a type or an enum
+    blocks: int
+    threads: int
+    shared_bytes: int
+    arguments: bytes  # everything that follows the pointers
+    paths: frozenset[str] = frozenset()
+
+    def exceeded_limit(self, limits: DeviceLimits) -> str | None:
+        for what, needed, least, most in (
+            ("blocks", self.blocks, 1, limits.grid_blocks),
+            ("threads per block", self.threads, 1, limits.block_threads),
+            ("bytes of shared memory", self.shared_bytes, 0, limits.block_shared_bytes),
+        ):
+            if not least <= needed <= most:
+                return f"the launch needs {needed} {what}; the device's limit is {least} to {most}"
+        return None
+
+
+def paths_taken(**taken: bool) -> frozenset[str]:
+    return frozenset(name for name, is_taken in taken.items() if is_taken)

@@ -1,0 +1,174 @@
+"""One frozen description of a call: shapes, strides and types, and what follows from them."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import torch
+
+from sepconv.layout import dense_strides, suggests_channels_last
+from sepconv.request import Pair
+
+Operator = Literal["depthwise", "pointwise", "separable"]
+VECTOR_BYTES = 16  # the widest memory access
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a tensor's elements lie. Strides are in elements, the alignment in bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = VECTOR_BYTES
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_channels_last(self) -> bool:
+        return suggests_channels_last(self.shape, self.strides)
+
+    @property
+    def is_dense_nchw(self) -> bool:
+        dense = dense_strides(self.shape, channels_last=False)
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
+        )
+
+    def is_dense_along(self, axis: int) -> bool:
+        return self.strides[axis] == 1 or self.shape[axis] == 1
+
+    def vector_along(self, axis: int, element_bytes: int) -> int:
+        """The most elements that one aligned access may take along an axis, anywhere."""
+        if self.strides[axis] != 1:
+            return 1
+        steps = [s for i, s in enumerate(self.strides) if i != axis and self.shape[i] > 1]
+        return math.gcd(self.alignment // element_bytes, self.shape[axis], *steps)
+
+    def as_one_row(self) -> "View | None":
+        """The same elements with each plane as a single row, if its rows are evenly spaced."""
+        (batch, channels, height, width), (image, channel, row, col) = self.shape, self.strides
+        if height > 1 and width > 1 and row != width * col:
+            return None
+        strides = (image, channel, 0, col if width > 1 else row)
+        return View((batch, channels, 1, height * width), strides, self.alignment)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """How a depthwise filter moves along the height or the width."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    padding: Pair  # before, after
+
+    def span(self, outputs: int = 1, taps: int | None = None) -> int:
+        """How many inputs lie under this many neighbouring outputs and taps."""
+        return (outputs - 1) * self.stride + ((taps or self.taps) - 1) * self.dilation + 1
+
+    @property
+    def padded_size(self) -> int:
+        return self.size + sum(self.padding)
+
+    @property
+    def outputs(self) -> int:
+        return (self.padded_size - self.span()) // self.stride + 1
+
+    @property
+    def taps_inside(self) -> int:
+        """The number of (output, tap) pairs that meet the input and not its padding."""
+        total = 0
+        for tap in range(self.taps):
+            offset = tap * self.dilation - self.padding[0]
+            first = max(0, -(offset // self.stride))
+            last = min(self.outputs - 1, (self.size - 1 - offset) // self.stride)
+            total += max(0, last - first + 1)
+        return total
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    weight: View
+    bias: View | None
+    rows: Axis
+    cols: Axis
+    activation: str | None
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    weight: View
+    bias: View | None
+    residual: View | None  # broadcast to the output's shape
+    activation: str | None
+    tf32: bool
+
+
+@dataclass(frozen=True)
+class Problem:
+    dtype: torch.dtype
+    input: View
+    depthwise: Depthwise | None
+    pointwise: Pointwise | None
+
+    @property
+    def operator(self) -> Operator:
+        if self.depthwise is None:
+            return "pointwise"
+        return "depthwise" if self.pointwise is None else "separable"
+
+    @property
+    def element_bytes(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def multiplier(self) -> int:
+        return self.intermediate.shape[1] // self.input.shape[1]
+
+    @cached_property
+    def intermediate(self) -> View:
+        """What the depthwise stage hands to the pointwise stage."""
+        stage = self.depthwise
+        if stage is None:
+            return self.input
+        return _result(self.input, stage.weight, stage.rows.outputs, stage.cols.outputs)
+
+    @cached_property
+    def output(self) -> View:
+        if self.pointwise is None:
+            return self.intermediate
+        return _result(self.intermediate, self.pointwise.weight, *self.intermediate.shape[2:])
+
+    @property
+    def channels_last(self) -> bool:
+        """Whether the output's channels, and not its columns, are neighbours in memory."""
+        return self.output.strides[3] != 1
+
+    def stages(self) -> tuple["Problem", "Problem"]:
+        """A separable problem as two."""
+        return replace(self, pointwise=None), replace(self, input=self.intermediate, depthwise=None)
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least traffic: the input read once and the output written once."""
+        return (self.input.elements + self.output.elements) * self.element_bytes
+
+    @property
+    def depthwise_multiply_adds(self) -> int:
+        if self.depthwise is None:
+            return 0
+        planes = math.prod(self.intermediate.shape[:2])
+        return planes * self.depthwise.rows.taps_inside * self.depthwise.cols.taps_inside
+
+    @property
+    def pointwise_multiply_adds(self) -> int:
+        return 0 if self.pointwise is None else self.output.elements * self.intermediate.shape[1]
+
+
+def _result(input: View, weight: View, height: int, width: int) -> View:
+    shape = (input.shape[0], weight.shape[0], height, width)
+    return View(shape, dense_strides(shape, input.is_channels_last or weight.is_channels_last))

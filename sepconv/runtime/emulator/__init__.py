@@ -1,0 +1,1 @@
+"""Runs the kernels' own source on the CPU and checks every access. It never yields a speed."""

@@ -1,0 +1,83 @@
+"""Launches plans on the emulated GPU."""
+
+import ctypes
+import threading
+import zlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from torch import Tensor
+
+from sepconv.arguments import POINTERS
+from sepconv.errors import EmulatorFault
+from sepconv.plan import DeviceLimits, Plan
+from sepconv.runtime import Launcher
+from sepconv.runtime.emulator.host_build import load_library
+from sepconv.runtime.source import instantiation, kernel_files, read_files
+
+_HERE = Path(__file__).parent
+# An index past the end of a register array traps, and the trap becomes a fault.
+_KERNEL_FLAGS = "-fvisibility=hidden -fsanitize=bounds -fsanitize-undefined-trap-on-error"
+_STRUCT_PADDING = bytes(8)
+_one_launch_at_a_time = threading.Lock()
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("element_bytes", ctypes.c_int64),
+        ("is_dense", ctypes.c_int64),
+        ("sizes", ctypes.c_int64 * 4),
+        ("strides", ctypes.c_int64 * 4),
+    )
+
+
+class Emulator:
+    def __init__(self, limits: DeviceLimits | None = None) -> None:
+        self.limits = limits or DeviceLimits()
+
+    def load(self, plan: Plan) -> Launcher:
+        if excess := plan.exceeded_limit(self.limits):
+            raise EmulatorFault(f"{plan.kernel.name}: {excess}")
+        emulate = _machine().sepconv_emulate
+        entry = getattr(_kernel_library(instantiation(plan)), plan.kernel.name)
+        # A seed from the plan varies the thread order and still lets a failure repeat.
+        shape, seed = (plan.blocks, plan.threads, plan.shared_bytes), zlib.crc32(plan.arguments)
+
+        def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
+            given = (*operands, output)
+            pointers = POINTERS.pack(*(0 if t is None else t.data_ptr() for t in given))
+            packed = pointers + plan.arguments + _STRUCT_PADDING
+            tensors = [_describe(tensor) for tensor in given if tensor is not None]
+            table = (_Tensor * len(tensors))(*tensors)
+            with _one_launch_at_a_time:
+                fault = emulate(entry, packed, *shape, table, len(tensors), seed)
+            if fault is not None:
+                raise EmulatorFault(f"{plan.kernel.name}: {fault.decode()}")
+
+        return launch
+
+
+def _describe(tensor: Tensor) -> _Tensor:
+    element_bytes = tensor.element_size()
+    axes = zip(tensor.stride(), tensor.shape, strict=True)
+    moving = sorted((stride * element_bytes, size) for stride, size in axes if stride and size > 1)
+    is_dense, reach = True, element_bytes
+    for stride, size in moving:
+        is_dense, reach = is_dense and stride == reach, stride * size
+    strides, sizes = zip(*reversed([(0, 1)] * (4 - len(moving)) + moving), strict=True)
+    return _Tensor(tensor.data_ptr(), element_bytes, is_dense, sizes, strides)
+
+
+@cache
+def _machine() -> ctypes.CDLL:
+    library = load_library(read_files(_HERE, "*.cpp", "*.h"), "-O2 -fno-semantic-interposition")
+    library.sepconv_emulate.restype = ctypes.c_char_p
+    return library
+
+
+@cache
+def _kernel_library(source: str) -> ctypes.CDLL:
+    twins = read_files(_HERE, "primitives.cuh", "machine.h")
+    return load_library({**kernel_files(), **twins, "instantiation.cpp": source}, _KERNEL_FLAGS)

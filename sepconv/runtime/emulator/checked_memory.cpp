@@ -1,0 +1,183 @@
+// Global and shared memory that refuse what a GPU would let pass in silence.
+#include "checked_memory.h"
+
+#include <cstring>
+#include <vector>
+
+#include "machine.h"
+
+namespace sepconv::machine {
+namespace {
+
+constexpr int kCopyBytes = 16;
+constexpr int kNobody = -1, kSeveral = -2;
+
+// The history of one byte of shared memory. Two threads race if they touch it between the same
+// two barriers and one of them writes, in whichever order they happened to run.
+struct History {
+  int writer = kNobody, reader = kNobody;
+  int64_t written_in = -1, read_in = -1;
+  bool awaits_copy = false;
+};
+
+struct Copy {
+  int offset;
+  char bytes[kCopyBytes];
+};
+
+std::vector<Tensor> inputs;
+Tensor output;
+std::vector<bool> output_written;
+std::vector<char> shared;
+std::vector<History> histories;
+std::vector<std::vector<Copy>> copies_of_thread;
+int64_t interval;  // counts barriers
+
+int64_t extent(const Tensor& tensor, int first_axis = 0) {
+  int64_t bytes = tensor.element_bytes;
+  for (int axis = first_axis; axis < 4; ++axis) {
+    bytes += (tensor.sizes[axis] - 1) * tensor.strides[axis];
+  }
+  return bytes;
+}
+
+// Whether an element starts at this offset. Axes may overlap, so several indices are tried.
+bool has_element(const Tensor& tensor, int64_t offset, int axis = 0) {
+  if (axis == 4 || tensor.strides[axis] == 0) return offset == 0;
+  const int64_t stride = tensor.strides[axis], rest = extent(tensor, axis + 1);
+  int64_t index = offset / stride < tensor.sizes[axis] ? offset / stride : tensor.sizes[axis] - 1;
+  for (; index >= 0 && offset - index * stride < rest; --index) {
+    if (has_element(tensor, offset - index * stride, axis + 1)) return true;
+  }
+  return false;
+}
+
+bool holds(const Tensor& tensor, const char* address, int bytes) {
+  const int64_t offset = intptr_t(address) - intptr_t(tensor.data);
+  if (offset < 0 || offset + bytes > extent(tensor)) return false;
+  if (tensor.is_dense) return true;
+  for (int64_t at = offset; at < offset + bytes; at += tensor.element_bytes) {
+    if (!has_element(tensor, at)) return false;
+  }
+  return true;
+}
+
+void check_alignment(const char* access, intptr_t address, int bytes) {
+  if (address % bytes != 0) fault("misaligned %s of %d bytes", access, bytes);
+}
+
+void check_shared(const char* access, int offset, int bytes) {
+  if (offset < 0 || size_t(offset) + bytes > shared.size()) {
+    fault("out-of-bounds %s at byte %d of %zu", access, offset, shared.size());
+  }
+  check_alignment(access, offset, bytes);
+  const int me = thread_index.x;
+  for (int at = offset; at < offset + bytes; ++at) {
+    const History& history = histories[at];
+    if (history.awaits_copy) fault("missing copy wait before the %s of byte %d", access, at);
+    if (history.written_in == interval && history.writer != me) {
+      fault("missing barrier: %s of byte %d races with thread %d's write", access, at,
+            history.writer);
+    }
+  }
+}
+
+void note_write(int offset, int bytes, bool awaits_copy) {
+  const int me = thread_index.x;
+  for (int at = offset; at < offset + bytes; ++at) {
+    History& history = histories[at];
+    if (history.read_in == interval && history.reader != me) {
+      fault("missing barrier: shared write of byte %d races with another thread's read", at);
+    }
+    history.writer = me;
+    history.written_in = interval;
+    history.awaits_copy = awaits_copy;
+  }
+}
+
+}  // namespace
+
+void begin_launch(const Tensor* tensors, int count, int shared_bytes) {
+  inputs.assign(tensors, tensors + count - 1);
+  output = tensors[count - 1];
+  output_written.assign(extent(output), false);
+  shared.resize(shared_bytes);
+}
+
+void begin_block() {
+  histories.assign(shared.size(), History{});
+  copies_of_thread.assign(block_size.x, {});
+}
+
+void pass_barrier() { ++interval; }
+
+void end_launch() {
+  for (size_t at = 0; at < output_written.size(); ++at) {
+    if (!output_written[at]) {
+      fault("output element %zu was never written", at / size_t(output.element_bytes));
+    }
+  }
+}
+
+void read_global(const char* address, void* into, int bytes) {
+  check_alignment("global read", intptr_t(address), bytes);
+  for (const Tensor& tensor : inputs) {
+    if (holds(tensor, address, bytes)) {
+      std::memcpy(into, address, bytes);
+      return;
+    }
+  }
+  fault("out-of-bounds global read of %d bytes", bytes);
+}
+
+void write_global(char* address, const void* from, int bytes) {
+  check_alignment("global write", intptr_t(address), bytes);
+  if (!holds(output, address, bytes)) fault("out-of-bounds global write of %d bytes", bytes);
+  const size_t offset = address - output.data;
+  for (size_t at = offset; at < offset + bytes; ++at) {
+    if (output_written[at]) {
+      fault("output element %zu is written twice", at / size_t(output.element_bytes));
+    }
+    output_written[at] = true;
+  }
+  std::memcpy(address, from, bytes);
+}
+
+void read_shared(int offset, void* into, int bytes) {
+  check_shared("shared read", offset, bytes);
+  const int me = thread_index.x;
+  for (int at = offset; at < offset + bytes; ++at) {
+    History& history = histories[at];
+    if (history.writer == kNobody) {
+      fault("read of unwritten shared memory at byte %d, or a missing barrier before it", at);
+    }
+    history.reader = history.read_in == interval && history.reader != me ? kSeveral : me;
+    history.read_in = interval;
+  }
+  std::memcpy(into, &shared[offset], bytes);
+}
+
+void write_shared(int offset, const void* from, int bytes) {
+  check_shared("shared write", offset, bytes);
+  note_write(offset, bytes, false);
+  std::memcpy(&shared[offset], from, bytes);
+}
+
+// A copy lands as late as it may: when its thread waits for it.
+void copy_async(int offset, const char* address) {
+  check_shared("shared write", offset, kCopyBytes);
+  note_write(offset, kCopyBytes, true);
+  Copy copy{offset, {}};
+  read_global(address, copy.bytes, kCopyBytes);
+  copies_of_thread[thread_index.x].push_back(copy);
+}
+
+void wait_for_copies() {
+  for (const Copy& copy : copies_of_thread[thread_index.x]) {
+    note_write(copy.offset, kCopyBytes, false);
+    std::memcpy(&shared[copy.offset], copy.bytes, kCopyBytes);
+  }
+  copies_of_thread[thread_index.x].clear();
+}
+
+}  // namespace sepconv::machine

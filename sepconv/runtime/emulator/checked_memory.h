@@ -1,0 +1,20 @@
+// What the scheduler tells the memory checker.
+#pragma once
+
+#include <cstdint>
+
+namespace sepconv::machine {
+
+// Mirrors _Tensor in backend.py. Strides are in bytes, largest first.
+struct Tensor {
+  char* data;
+  int64_t element_bytes, is_dense, sizes[4], strides[4];
+};
+
+// The last tensor is the output: it is dense, and each of its bytes must be written exactly once.
+void begin_launch(const Tensor* tensors, int count, int shared_bytes);
+void begin_block();
+void pass_barrier();
+void end_launch();
+
+}  // namespace sepconv::machine

@@ -1,0 +1,30 @@
+// The emulated GPU as a kernel sees it. No system header is included, to keep kernel builds quick.
+#pragma once
+
+namespace sepconv::machine {
+
+struct Coordinate {
+  unsigned x;
+};
+
+extern Coordinate thread_index, block_index, block_size, grid_size;
+
+// Each access is checked; a fault abandons the launch and never returns.
+void read_global(const char* address, void* into, int bytes);
+void write_global(char* address, const void* from, int bytes);
+void read_shared(int offset, void* into, int bytes);
+void write_shared(int offset, const void* from, int bytes);
+void copy_async(int offset, const char* address);
+void wait_for_copies();
+
+void barrier();
+
+constexpr int kExchangeWords = 6;
+using LaneWords = unsigned[kExchangeWords];
+
+// Waits for the whole warp, and returns the words that each of its lanes brought.
+const LaneWords* exchange(const LaneWords& words);
+
+[[noreturn]] void fault(const char* format, ...) __attribute__((format(printf, 1, 2)));
+
+}  // namespace sepconv::machine

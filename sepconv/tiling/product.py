@@ -1,0 +1,171 @@
+"""Launches of the kernels built on kernels/block_product.cuh."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from sepconv.arguments import (
+    MAX_AXIS,
+    index_type,
+    pack_call,
+    pack_divisor,
+    pack_grid,
+    problem_constants,
+)
+from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
+from sepconv.problem import Problem, View
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.patch import Patch, patch_constants, patch_paths
+
+# The shape of kernels/warp_product.cuh
+TILE_CHANNELS = 16
+WARP_PIXELS = 32
+STEP_WORDS = 8
+SKEW_WORDS = 4
+RUN_PIXELS = 4
+
+MAX_FUSED_TAPS = 27
+
+PATHS = (
+    "vector_loads",
+    "vector_stores",
+    "vector_weights",
+    "one_chunk",
+    "kept_weights",
+    "streamed_weights",
+    "channel_tiles",
+    "several_tiles_per_block",
+    "dense_channels",
+)
+
+
+class Tile(NamedTuple):
+    patch: Patch
+    warp_tiles: int  # of 16 output channels
+    channel_warps: int
+    pixel_warps: int
+    chunk_words: int
+    items_in_flight: int
+    resident_blocks: int  # on each multiprocessor
+    waves: int = 1
+
+    @property
+    def channels(self) -> int:
+        return self.channel_warps * self.warp_tiles * TILE_CHANNELS
+
+    @property
+    def pixels(self) -> int:
+        return self.pixel_warps * WARP_PIXELS
+
+
+def can_use_tensor_cores(problem: Problem, device: DeviceLimits) -> bool:
+    assert problem.pointwise is not None
+    return device.has_tensor_cores and (problem.element_bytes == 2 or problem.pointwise.tf32)
+
+
+def words_of(problem: Problem, tensor_cores: bool) -> int:
+    """The length of the sum, in operand words."""
+    return ceil_div(problem.intermediate.shape[1], _word_channels(problem, tensor_cores))
+
+
+def _word_channels(problem: Problem, tensor_cores: bool) -> int:
+    return 2 if tensor_cores and problem.element_bytes == 2 else 1
+
+
+def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> Tile:
+    tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), 8)
+    channel_warps = ceil_div(tiles, 4)
+    patch = Patch(2, 4).fitted(problem) if problem.depthwise else Patch(1, 4)
+    chunk = round_up(even_share(words_of(problem, tensor_cores), 32), STEP_WORDS)
+    return Tile(patch, ceil_div(tiles, channel_warps), channel_warps, 4, chunk, 2, 2)
+
+
+def plan(
+    kernel: Kernel, problem: Problem, device: DeviceLimits, tile: Tile, tensor_cores: bool
+) -> Plan:
+    problem, output = _with_planes_as_rows(problem)
+    batch, out_channels, height, width = output.shape
+    patch = tile.patch
+    patches = (batch, 1, ceil_div(height, patch.rows), ceil_div(width, patch.cols))
+    pixel_tiles = ceil_div(math.prod(patches), tile.pixels // (patch.rows * patch.cols))
+    channel_tiles = ceil_div(out_channels, tile.channels)
+    resident = device.multiprocessors * tile.resident_blocks
+    pixel_blocks = min(pixel_tiles, max(1, resident * tile.waves // channel_tiles))
+
+    chunks = ceil_div(words_of(problem, tensor_cores), tile.chunk_words)
+    input_bytes = 4 * tile.chunk_words * (tile.pixels + SKEW_WORDS)
+    chunk_bytes = 4 * tile.channels * (tile.chunk_words + SKEW_WORDS)
+    budget = device.shared_bytes_for(tile.resident_blocks)
+    keeps_weights = chunks == 1 or input_bytes + chunks * chunk_bytes <= budget
+
+    store_vector = math.gcd(output.vector_along(3, problem.element_bytes), patch.cols, RUN_PIXELS)
+    assert problem.pointwise is not None
+    weight_vector = min(
+        problem.pointwise.weight.vector_along(1, problem.element_bytes),
+        4 * _word_channels(problem, tensor_cores),
+    )
+    dense_channels = problem.input.strides[1] == 1 and not problem.input.is_dense_along(3)
+    constants = problem_constants(problem) | _source_constants(problem, patch)
+    constants |= {
+        "Index": index_type(math.prod(patches)),
+        "kChannelsLast": output.strides[1] == 1,
+        "kTensorCores": tensor_cores,
+        "kWarpTiles": tile.warp_tiles,
+        "kChannelWarps": tile.channel_warps,
+        "kPixelWarps": tile.pixel_warps,
+        "kChunkWords": tile.chunk_words,
+        "kSingleChunk": chunks == 1,
+        "kKeepsWeights": keeps_weights,
+        "kDenseChannels": dense_channels,
+        "kItemsInFlight": tile.items_in_flight,
+        "kStoreVector": store_vector,
+        "kWeightVector": weight_vector,
+        "kMinBlocks": tile.resident_blocks,
+    }
+    paths = patch_paths(problem, constants) if problem.depthwise else {}
+    paths |= {
+        "vector_loads": constants["kLoadVector"] != 1,
+        "vector_stores": store_vector > 1,
+        "vector_weights": weight_vector > 1,
+        "one_chunk": chunks == 1,
+        "kept_weights": chunks > 1 and keeps_weights,
+        "streamed_weights": not keeps_weights,
+        "channel_tiles": channel_tiles > 1,
+        "several_tiles_per_block": pixel_blocks < pixel_tiles,
+        "dense_channels": dense_channels,
+    }
+    return Plan(
+        kernel,
+        constants,
+        blocks=pixel_blocks * channel_tiles,
+        threads=tile.channel_warps * tile.pixel_warps * WARP_SIZE,
+        shared_bytes=input_bytes + chunk_bytes * (chunks if keeps_weights else 1),
+        arguments=pack_call(problem, output) + pack_grid(*patches) + pack_divisor(channel_tiles),
+        paths=paths_taken(**paths),
+    )
+
+
+def _source_constants(problem: Problem, patch: Patch) -> Constants:
+    if problem.depthwise:
+        return patch_constants(problem, patch, MAX_FUSED_TAPS)
+    return {
+        "kPatchRows": 1,
+        "kPatchCols": patch.cols,
+        "kDenseCols": problem.input.is_dense_along(3),
+        "kLoadVector": math.gcd(problem.input.vector_along(3, problem.element_bytes), patch.cols),
+    }
+
+
+def _with_planes_as_rows(problem: Problem) -> tuple[Problem, View]:
+    """A lone pointwise stage has no use for rows, and one long row allows wider vectors."""
+    pointwise, output = problem.pointwise, problem.output.as_one_row()
+    assert pointwise is not None and output is not None
+    input = problem.input.as_one_row()
+    residual = pointwise.residual and pointwise.residual.as_one_row()
+    keeps_rows = (
+        input is None or (pointwise.residual and not residual) or output.shape[3] > MAX_AXIS
+    )
+    if problem.depthwise or keeps_rows:
+        return problem, problem.output
+    assert input is not None
+    return replace(problem, input=input, pointwise=replace(pointwise, residual=residual)), output

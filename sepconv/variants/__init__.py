@@ -1,0 +1,82 @@
+"""The registry of variants, and the choice among them."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from sepconv.errors import UnsupportedError
+from sepconv.plan import DeviceLimits, Plan
+from sepconv.problem import Operator, Problem
+from sepconv.settings import variant_setting
+from sepconv.variants import auto, fused, naive, register, tiled
+from sepconv.variants.variant import Variant
+
+VARIANTS: dict[str, Variant] = {
+    variant.name: variant
+    for variant in (naive.VARIANT, tiled.VARIANT, register.VARIANT, fused.VARIANT)
+}
+# Names with no kernel of their own for any operator
+BORROWERS: dict[str, dict[Operator, str]] = {
+    "tensorcore": {"depthwise": "register", "pointwise": "fused", "separable": "fused"}
+}
+NAMES = ("auto", *VARIANTS, *BORROWERS, "torch")
+
+
+class Choice(NamedTuple):
+    variant: str
+    plan: Plan | None  # None hands the call to PyTorch
+    reason: str
+
+
+def variant_name(argument: str | None) -> str:
+    """The variant that a `variant=` argument and the environment ask for."""
+    if argument is None or argument == "":
+        return _parse("SEPCONV_VARIANT", variant_setting() or "")
+    if not isinstance(argument, str):
+        raise TypeError(f"variant must be a string or None, but got {argument!r}")
+    return _parse("variant", argument)
+
+
+@lru_cache(maxsize=64)
+def _parse(origin: str, text: str) -> str:
+    name = text.strip().lower() or "auto"
+    if name not in NAMES:
+        choices = f"{', '.join(NAMES[:-1])} or {NAMES[-1]}"
+        raise ValueError(f"{origin}={text!r} is not a variant; choose {choices}")
+    return name
+
+
+def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | None:
+    """What runs the problem, or None if its two stages are to be chosen for one by one."""
+    if problem.input.elements == 0:
+        return Choice("torch", None, "the input is empty, so there is nothing to launch")
+    candidate = (
+        auto.preference(problem, device) if requested == "auto" else _forced(requested, problem)
+    )
+    if candidate is None:
+        return None
+    name, reason = candidate
+    if name == "torch":
+        return Choice(name, None, reason)
+
+    variant = VARIANTS[name]
+    refusal = variant.refusal(problem)
+    if refusal is None:
+        plan = variant.plan(problem, device)
+        refusal = plan.exceeded_limit(device)
+        if refusal is None:
+            return Choice(name, plan, reason)
+    if requested == "auto":
+        return Choice("torch", None, f"{name} cannot run this call: {refusal}")
+    raise UnsupportedError(
+        f"variant {requested!r} cannot run this call: {refusal}; use auto or torch"
+    )
+
+
+def _forced(name: str, problem: Problem) -> tuple[str, str] | None:
+    operator = problem.operator
+    if name == "torch" or (name in VARIANTS and operator in VARIANTS[name].kernels):
+        return name, "requested"
+    siblings = BORROWERS[name] if name in BORROWERS else VARIANTS[name].siblings
+    if operator in siblings:
+        return siblings[operator], f"{name} has no {operator} kernel, and this is its sibling"
+    return None

@@ -1,0 +1,38 @@
+"""What every variant states about itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+
+from sepconv.arguments import MAX_AXIS
+from sepconv.plan import DeviceLimits, Kernel, Plan
+from sepconv.problem import Operator, Problem
+
+TUNED_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A separable call that has neither a kernel nor a sibling here runs as two stages."""
+
+    name: str
+    kernels: Mapping[Operator, tuple[Kernel, ...]]
+    plan: Callable[[Problem, DeviceLimits], Plan]
+    siblings: Mapping[Operator, str] = field(default_factory=dict)
+    dtypes: tuple[torch.dtype, ...] = TUNED_TYPES
+
+    def refusal(self, problem: Problem) -> str | None:
+        """Why this variant cannot run the problem, or None if it can."""
+        if problem.dtype not in self.dtypes:
+            names = ", ".join(str(dtype).removeprefix("torch.") for dtype in self.dtypes)
+            return f"it takes {names}, not {problem.dtype}"
+        extents = [*problem.input.shape, *problem.intermediate.shape, *problem.output.shape]
+        if problem.depthwise:
+            for axis in (problem.depthwise.rows, problem.depthwise.cols):
+                extents += [axis.padded_size, axis.stride, axis.dilation]
+        if max(extents) > MAX_AXIS:
+            return (
+                f"sizes, strides and dilations are limited to {MAX_AXIS}, but one is {max(extents)}"
+            )
+        return None

@@ -1,0 +1,117 @@
+"""A test case: one call, fully described, that can be made again on any device."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from sepconv.describe import padding_of
+from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
+from sepconv.problem import Axis, Operator
+from sepconv.request import Operands, Options, Pair
+from sepconv.verify.storage import GUARD_ELEMENTS, GuardedTensor, Placement
+
+Data = Literal["normal", "integers", "non_finite"]
+
+
+@dataclass(frozen=True)
+class Case:
+    operator: Operator
+    input_shape: tuple[int, int, int, int]
+    filter_size: Pair = (3, 3)
+    multiplier: int = 1
+    out_channels: int = 1  # of the pointwise stage
+    options: Options = field(default_factory=Options)
+    extras: frozenset[str] = frozenset()  # which of the biases and the residual it has
+    dtype: torch.dtype = torch.float32
+    tf32: bool = True
+    placements: Mapping[str, Placement] = field(default_factory=dict)  # by operand
+    data: Data = "normal"
+    seed: int = 0
+    small_device: bool = False  # plan for one multiprocessor with 64 KB of shared memory
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        batch, channels, *size = self.input_shape
+        weights: dict[str, tuple[int, ...]] = {}
+        extras: dict[str, tuple[int, ...]] = {}
+        if self.operator != "pointwise":
+            channels *= self.multiplier
+            stride, _, dilation, *_ = self.options
+            padding = padding_of(self.options, self.filter_size)
+            size = [a.outputs for a in map(Axis, size, self.filter_size, stride, dilation, padding)]
+            weights["depthwise_weight"] = (channels, 1, *self.filter_size)
+            extras["depthwise_bias"] = (channels,)
+        if self.operator != "depthwise":
+            weights["pointwise_weight"] = (self.out_channels, channels, 1, 1)
+            extras["pointwise_bias"] = (self.out_channels,)
+            extras["residual"] = (batch, self.out_channels, *size)
+        present = {name: shape for name, shape in extras.items() if name in self.extras}
+        return {"input": self.input_shape, **weights, **present}
+
+
+class CaseTensors:
+    """A case's operands in guarded storage."""
+
+    def __init__(self, case: Case, device: torch.device, guard: int = GUARD_ELEMENTS) -> None:
+        self._data = case.data
+        self._generator = torch.Generator().manual_seed(case.seed)
+        self.guarded = {
+            name: GuardedTensor(
+                shape,
+                *case.placements.get(name, Placement()).strides_and_offset(shape),
+                guard,
+                dtype=case.dtype,
+                device=device,
+            )
+            for name, shape in case.shapes().items()
+        }
+        self.operands = Operands(**{name: it.tensor for name, it in self.guarded.items()})
+
+    def refill(self) -> Operands:
+        for guarded in self.guarded.values():
+            guarded.fill(self._draw)
+        if self._data == "non_finite":
+            self.guarded["input"].fill(self._draw_non_finite)
+        return self.operands
+
+    def _draw(self, shape: Sequence[int]) -> Tensor:
+        if self._data == "integers":
+            return torch.randint(-2, 3, shape, generator=self._generator)
+        return torch.randn(shape, dtype=torch.float64, generator=self._generator)
+
+    def _draw_non_finite(self, shape: Sequence[int]) -> Tensor:
+        values = self._draw(shape)
+        for special in (math.nan, math.inf, -math.inf):
+            values.view(-1)[torch.randint(values.numel(), (), generator=self._generator)] = special
+        return values
+
+
+def call_public_function(operands: Operands, options: Options, variant: str | None) -> Tensor:
+    input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
+    stride, padding, dilation, first, last = options
+    if pointwise is None:
+        assert depthwise is not None
+        return depthwise_conv2d(
+            input,
+            depthwise,
+            depthwise_bias,
+            stride,
+            padding,
+            dilation,
+            activation=first,
+            variant=variant,
+        )
+    if depthwise is None:
+        return pointwise_conv2d(
+            input, pointwise, pointwise_bias, activation=last, residual=residual, variant=variant
+        )
+    return separable_conv2d(
+        *(input, depthwise, pointwise, depthwise_bias, pointwise_bias, stride, padding, dilation),
+        mid_activation=first,
+        activation=last,
+        residual=residual,
+        variant=variant,
+    )

@@ -1,0 +1,117 @@
+"""Runs a case through the public functions and checks everything that can be seen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import torch
+
+from sepconv import runtime
+from sepconv.describe import describe
+from sepconv.dispatch import forget_routes
+from sepconv.plan import DeviceLimits, Plan
+from sepconv.problem import Problem
+from sepconv.recording import Call, record
+from sepconv.request import Operands
+from sepconv.variants import choose
+from sepconv.verify.cases import Case, CaseTensors, call_public_function
+from sepconv.verify.oracle import Arithmetic, assert_matches, expect
+from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs
+
+_SMALL_SHARED_BYTES = 64 * 1024
+
+
+def check_case(
+    case: Case, variant: str, device: torch.device, guard: int = GUARD_ELEMENTS
+) -> list[Call]:
+    """Returns the calls that were made. CPU tensors need SEPCONV_EMULATE=1."""
+    tensors = CaseTensors(case, device, guard)
+    limits = limits_for(case, backend_of(device).limits)
+    with planning_for(device, limits), tf32_set(case.tf32):
+        for _ in range(2):  # the second round has new data behind the same pointers
+            operands = tensors.refill()
+            before = {name: guarded.bits() for name, guarded in tensors.guarded.items()}
+            with record() as calls, GuardedOutputs(guard) as outputs:
+                actual = call_public_function(operands, case.options, variant)
+
+            launches = sum(call.kernel is not None for call in calls)
+            outputs.assert_guards_intact(launches)
+            for name, guarded in tensors.guarded.items():
+                if not torch.equal(guarded.bits(), before[name]):
+                    raise AssertionError(f"{name} was changed")
+            if actual.dtype != case.dtype:
+                raise AssertionError(f"the type is {actual.dtype}, not {case.dtype}")
+            all_ours = launches == len(calls)
+            arithmetic = Arithmetic(
+                tf32=case.tf32 and limits.has_tensor_cores,
+                stepwise=not all_ours,
+                exact=all_ours and case.data == "integers",
+            )
+            on_cpu = operands._make(None if t is None else t.cpu() for t in operands)
+            assert_matches(actual, expect(on_cpu, case.options, arithmetic))
+            if all_ours:
+                _assert_layout(actual, operands)
+    return calls
+
+
+def _assert_layout(actual: torch.Tensor, operands: Operands) -> None:
+    deciders = (operands.input, operands.depthwise_weight, operands.pointwise_weight)
+    suggestions = {torch._prims_common.suggest_memory_format(t) for t in deciders if t is not None}
+    layout = torch.channels_last if torch.channels_last in suggestions else torch.contiguous_format
+    if not actual.is_contiguous(memory_format=layout):
+        raise AssertionError(f"the output has strides {actual.stride()}, which is not {layout}")
+
+
+def plans_for(case: Case, variant: str, limits: DeviceLimits) -> list[Plan]:
+    """The launches that a case would make, found without building anything."""
+    limits = limits_for(case, limits)
+    operands = CaseTensors(case, torch.device("cpu")).operands
+
+    def plans(problem: Problem) -> list[Plan]:
+        choice = choose(variant, problem, limits)
+        if choice is None:
+            return [plan for stage in problem.stages() for plan in plans(stage)]
+        return [] if choice.plan is None else [choice.plan]
+
+    return plans(describe(operands, case.options, case.tf32 and limits.has_tensor_cores))
+
+
+def limits_for(case: Case, limits: DeviceLimits) -> DeviceLimits:
+    if not case.small_device:
+        return limits
+    return replace(
+        limits,
+        multiprocessors=1,
+        block_shared_bytes=_SMALL_SHARED_BYTES,
+        multiprocessor_shared_bytes=_SMALL_SHARED_BYTES,
+    )
+
+
+def backend_of(device: torch.device) -> runtime.Backend:
+    backend = runtime.backend_for(torch.empty(0, device=device).device, device.type == "cpu")
+    if isinstance(backend, str):
+        raise RuntimeError(backend)
+    return backend
+
+
+@contextmanager
+def planning_for(device: torch.device, limits: DeviceLimits) -> Iterator[None]:
+    backend = backend_of(device)
+    actual, backend.limits = backend.limits, limits
+    forget_routes()
+    try:
+        yield
+    finally:
+        backend.limits = actual
+        forget_routes()
+
+
+@contextmanager
+def tf32_set(enabled: bool) -> Iterator[None]:
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    earlier = convolutions.fp32_precision
+    convolutions.fp32_precision = "tf32" if enabled else "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = earlier

@@ -1,0 +1,81 @@
+"""Tensors laid out as awkward views, inside buffers that are NaN wherever the view is not."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+GUARD_ELEMENTS = 64
+VIEW_KINDS = ("dense", "offset", "channel_slice", "crop", "every_other", "transposed", "expanded")
+
+
+@dataclass(frozen=True)
+class Placement:
+    channels_last: bool = False
+    kind: str = "dense"
+
+    def strides_and_offset(self, shape: Sequence[int]) -> tuple[list[int], int]:
+        """For a bias, the kinds that have no meaning in one dimension give a dense tensor."""
+        rank = len(shape)
+        order = [0] if rank == 1 else [0, 2, 3, 1] if self.channels_last else [0, 1, 2, 3]
+        if self.kind == "transposed" and rank == 4:
+            order = [{2: 3, 3: 2}.get(axis, axis) for axis in order]
+        wider_axis = {"channel_slice": 1, "crop": 3}.get(self.kind, rank)
+        strides, step = [0] * rank, 2 if self.kind == "every_other" else 1
+        for axis in reversed(order):
+            strides[axis] = step
+            step *= shape[axis] + (4 if axis == wider_axis else 0)
+        if self.kind == "expanded":
+            strides[0] = strides[-1] = 0
+        offset = 2 * strides[wider_axis] if wider_axis < rank else int(self.kind == "offset")
+        return strides, offset
+
+
+class GuardedTensor:
+    def __init__(
+        self, shape: Sequence[int], strides: Sequence[int], offset: int, guard: int, **like: Any
+    ) -> None:
+        extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        self.buffer = torch.full((guard + offset + max(extent, 0) + guard,), math.nan, **like)
+        self.tensor = self.buffer.as_strided(shape, strides, guard + offset)
+
+    def fill(self, draw: Callable[[Sequence[int]], Tensor]) -> None:
+        """Writes new values at the same addresses."""
+        distinct = self.tensor[tuple(slice(None if s else 1) for s in self.tensor.stride())]
+        distinct.copy_(draw(distinct.shape))
+
+    def bits(self) -> Tensor:
+        return self.buffer.view(torch.uint8).clone()
+
+
+class GuardedOutputs(TorchFunctionMode):
+    """Gives each output that sepconv allocates NaN contents and NaN guards."""
+
+    def __init__(self, guard: int) -> None:
+        super().__init__()
+        self._guard = guard
+        self._outputs: list[GuardedTensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not Tensor.new_empty_strided:
+            return func(*args, **(kwargs or {}))
+        like, shape, strides = args
+        output = GuardedTensor(shape, strides, 0, self._guard, dtype=like.dtype, device=like.device)
+        self._outputs.append(output)
+        return output.tensor
+
+    def assert_guards_intact(self, expected_outputs: int) -> None:
+        if len(self._outputs) != expected_outputs:
+            raise AssertionError(
+                f"{len(self._outputs)} allocations for {expected_outputs} launches"
+            )
+        for output in self._outputs:
+            before, _, after = output.buffer.split(
+                [self._guard, output.tensor.numel(), self._guard]
+            )
+            if not (before.isnan().all() and after.isnan().all()):
+                raise AssertionError("memory beside an output was written")

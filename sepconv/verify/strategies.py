@@ -1,0 +1,139 @@
+"""Hypothesis strategies for convolution calls. Sizes cross the tile boundaries of every kernel."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from hypothesis import strategies as st
+
+from sepconv.activations import ACTIVATIONS
+from sepconv.plan import DeviceLimits, Kernel
+from sepconv.problem import Operator
+from sepconv.request import Operands, Options
+from sepconv.variants.variant import TUNED_TYPES
+from sepconv.verify.cases import Case, Data
+from sepconv.verify.check import plans_for
+from sepconv.verify.oracle import EXACT_ACTIVATIONS
+from sepconv.verify.storage import VIEW_KINDS, Placement
+
+MAX_MULTIPLY_ADDS = 3_000_000  # keeps a case well under a second on the emulator
+MAX_ELEMENTS = 120_000
+
+
+class _Axis(NamedTuple):
+    size: int
+    taps: int
+    stride: int
+    padding: int
+    dilation: int
+
+
+def _mostly(usual: Sequence[int], rare: Sequence[int]) -> st.SearchStrategy[int]:
+    repeats = math.ceil(4 * len(rare) / len(usual))
+    return st.sampled_from([*usual] * repeats + [*rare])
+
+
+_SIZES = st.one_of(st.integers(1, 20), st.sampled_from([4, 8, 16, 24, 33, 40, 65, 72, 130, 264]))
+_FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72]))
+_MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
+
+
+@st.composite
+def _axes(draw: st.DrawFn, same: bool) -> _Axis:
+    taps = draw(_mostly([1, 3, 3, 2, 5, 7], [4, 6, 9, 13, 21]))
+    stride = 1 if same else draw(_mostly([1, 1, 2], [3, 4, 5, 40]))
+    dilation = draw(_mostly([1], [2, 2, 3, 12, 70]))
+    span = (taps - 1) * dilation + 1
+    size = draw(_SIZES)
+    padding = draw(_mostly([0, 1, span // 2], [2, 3, min(span + 1, 12)]))
+    return _Axis(size, taps, stride, max(padding, -((size - span) // 2)), dilation)
+
+
+@st.composite
+def placements(draw: st.DrawFn) -> dict[str, Placement]:
+    """Half of the cases are plain tensors, which the tuned paths need; in the rest, anything."""
+    channels_last = draw(st.booleans())
+    if not draw(st.booleans()):
+        return {name: Placement(channels_last) for name in ("input", "residual")}
+    kinds = st.sampled_from(VIEW_KINDS)
+    return {
+        name: Placement(channels_last ^ bool(draw(_mostly([0], [1]))), draw(kinds))
+        for name in Operands._fields
+    }
+
+
+@st.composite
+def cases(draw: st.DrawFn, operator: Operator, dtypes: Sequence[torch.dtype] = TUNED_TYPES) -> Case:
+    kinds: list[Data] = ["normal", "integers", "non_finite"]
+    data = draw(st.sampled_from(kinds))
+    activations = st.none() | st.sampled_from(
+        EXACT_ACTIVATIONS if data == "integers" else [*ACTIVATIONS]
+    )
+    same = operator != "pointwise" and bool(draw(_mostly([0], [1])))
+    axes = _SIZES.map(lambda n: _Axis(n, 1, 1, 0, 1)) if operator == "pointwise" else _axes(same)
+    size, taps, stride, padding, dilation = zip(draw(axes), draw(axes), strict=True)
+    channels = draw(_FEW_CHANNELS if operator == "depthwise" else _MANY_CHANNELS)
+    options = Options(
+        stride, "same" if same else padding, dilation, draw(activations), draw(activations)
+    )
+    return _affordable(
+        Case(
+            operator,
+            (draw(st.integers(1, 3)), channels, *size),
+            taps,
+            multiplier=1 if operator == "pointwise" else draw(_mostly([1], [2, 3])),
+            out_channels=1 if operator == "depthwise" else draw(_MANY_CHANNELS),
+            options=options,
+            extras=draw(
+                st.frozensets(st.sampled_from(["depthwise_bias", "pointwise_bias", "residual"]))
+            ),
+            dtype=draw(st.sampled_from(dtypes)),
+            tf32=draw(st.booleans()),
+            placements=draw(placements()),
+            data=data,
+            seed=draw(st.integers(0, 2**16)),
+            small_device=draw(st.booleans()),
+        )
+    )
+
+
+def cases_reaching(
+    variant: str, operator: Operator, kernel: Kernel, path: str | None, limits: DeviceLimits
+) -> st.SearchStrategy[Case]:
+    """The cases that a variant runs with this kernel, along one of its paths."""
+
+    def reaches(case: Case) -> bool:
+        (plan,) = plans_for(case, variant, limits)
+        return plan.kernel == kernel and (path is None or path in plan.paths)
+
+    return cases(operator).filter(reaches)
+
+
+def _affordable(case: Case) -> Case:
+    """The case with its largest dimensions halved, and padded to fit the filter, until it is quick."""
+    while not _is_quick(case):
+        shape = list(case.input_shape)
+        weights = (8, 0.1 if case.operator != "depthwise" else 1, 1, 1)  # the batch goes first
+        axis = max(range(4), key=lambda i: (shape[i] - 1) * weights[i])
+        if shape[axis] == 1:
+            return replace(case, options=case.options._replace(padding="same", stride=(1, 1)))
+        shape[axis] //= 2
+        options = case.options
+        if not isinstance(options.padding, str) and axis >= 2:
+            padding, i = list(options.padding), axis - 2
+            span = (case.filter_size[i] - 1) * options.dilation[i] + 1
+            padding[i] = max(padding[i], -((shape[axis] - span) // 2))
+            options = options._replace(padding=(padding[0], padding[1]))
+        case = replace(case, input_shape=(shape[0], shape[1], shape[2], shape[3]), options=options)
+    return case
+
+
+def _is_quick(case: Case) -> bool:
+    as_separable = replace(case, operator="separable", extras=frozenset({"residual"}))
+    batch, _, height, width = as_separable.shapes()["residual"]
+    pixels, channels = batch * height * width, case.input_shape[1] * case.multiplier
+    multiply_adds = pixels * channels * (4 * math.prod(case.filter_size) + case.out_channels)
+    elements = max(math.prod(case.input_shape), pixels * max(channels, case.out_channels))
+    return multiply_adds <= MAX_MULTIPLY_ADDS and elements <= MAX_ELEMENTS
