@@ -70,10 +70,10 @@ def separable_conv2d(
     return convolve(operands, options, variant)
 
 
-def _require(*tensors: Tensor | None) -> None:
+def _require(*tensors: object) -> None:
     for tensor in tensors:
-        if tensor is None:
-            raise TypeError("the input and the weights must be tensors, but got None")
+        if not isinstance(tensor, Tensor) and not hasattr(tensor, "__torch_function__"):
+            raise TypeError(f"input and weights must be tensors, but got {type(tensor).__name__}")
 
 
 def _options(

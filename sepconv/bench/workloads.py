@@ -47,6 +47,11 @@ class Workload:
     def problem(self, config: str, tf32: bool = True) -> Problem:
         return describe(self.operands(config, "meta"), self.case.options, tf32)
 
+    def with_batch(self, batch: int) -> "Workload":
+        return replace(
+            self, case=replace(self.case, input_shape=(batch, *self.case.input_shape[1:]))
+        )
+
     def shrunk(self, channels: int, size: int) -> "Workload":
         """The same layer on one image, with at most these channels and this height and width."""
         _, in_channels, height, width = self.case.input_shape

@@ -1,7 +1,7 @@
 """Compiles, caches and launches plans: on a GPU, or on the emulator."""
 
+import functools
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Protocol
 
 import torch
@@ -20,7 +20,7 @@ class Backend(Protocol):
         """Builds the plan's kernel, and returns a function of (operands, output) that runs it."""
 
 
-@cache
+@functools.cache
 def backend_for(device: torch.device, emulate: bool) -> Backend | str:
     """What runs our kernels for tensors on this device, or why nothing does."""
     if device.type == "cpu" and emulate:

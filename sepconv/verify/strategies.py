@@ -65,9 +65,13 @@ def placements(draw: st.DrawFn) -> dict[str, Placement]:
 
 
 @st.composite
-def cases(draw: st.DrawFn, operator: Operator, dtypes: Sequence[torch.dtype] = TUNED_TYPES) -> Case:
-    kinds: list[Data] = ["normal", "integers", "non_finite"]
-    data = draw(st.sampled_from(kinds))
+def cases(
+    draw: st.DrawFn,
+    operator: Operator,
+    dtypes: Sequence[torch.dtype] = TUNED_TYPES,
+    data_kinds: Sequence[Data] = ("normal", "integers", "non_finite"),
+) -> Case:
+    data = draw(st.sampled_from(data_kinds))
     activations = st.none() | st.sampled_from(
         EXACT_ACTIVATIONS if data == "integers" else [*ACTIVATIONS]
     )

@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from sepconv.arguments import pack_call
+from sepconv.describe import describe
+from sepconv.plan import Kernel, Plan
+from sepconv.request import Operands, Options
+from sepconv.runtime.source import kernel_files
+from sepconv.verify.check import backend_of
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def randn(device):
+    return lambda *shape, **options: torch.randn(shape, device=device, **options)
+
+
+@pytest.fixture
+def run_test_kernel(monkeypatch):
+    """Launches tests/kernels/<name>.cu with a flat input and output."""
+
+    def run(name, constants, input, output, blocks=1, threads=64, shared_bytes=0):
+        file = f"{name}.cu"
+        monkeypatch.setitem(kernel_files(), file, (HERE / "kernels" / file).read_text())
+        unit = torch.empty(1, 1, 1, 1)
+        unused = pack_call(describe(Operands(unit, unit), Options(), tf32=False))
+        kernel = Kernel(name, file, name.capitalize())
+        plan = Plan(kernel, constants, blocks, threads, shared_bytes, unused)
+        backend_of(input.device).load(plan)(Operands(input), output)
+        return output
+
+    return run
+
+
+@pytest.fixture
+def start_python():
+    """Starts a fresh interpreter that can import sepconv."""
+
+    def start(code, **environment):
+        return subprocess.Popen(
+            [sys.executable, "-c", code],
+            env={**os.environ, **environment},
+            cwd=HERE.parent,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    return start
+
+
+@pytest.fixture
+def run_python(start_python):
+    def run(code, **environment):
+        process = start_python(code, **environment)
+        output, _ = process.communicate()
+        assert process.returncode == 0, output
+        return output
+
+    return run

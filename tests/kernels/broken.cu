@@ -1,0 +1,70 @@
+// Reverses 64 floats through shared memory, with one deliberate fault chosen by Config::kFault.
+#include "call.cuh"
+
+namespace sepconv {
+
+enum Fault {
+  kNoFault,
+  kReadPastEnd,
+  kReadBeforeStart,
+  kWritePastEnd,
+  kWriteToInput,
+  kMisalignedGlobal,
+  kMisalignedShared,
+  kSharedPastEnd,
+  kUnwrittenShared,
+  kNoBarrierAfterWrite,
+  kNoBarrierAfterRead,
+  kNoCopyWait,
+  kCopyWaitAfterBarrier,
+  kDivergentBarrier,
+  kPartialWarp,
+  kSkippedOutput,
+  kSharedOutput,
+  kRegisterOverrun,
+  kDivisionByZero,
+};
+
+template <class Config>
+struct Broken {
+  struct Tiling {};
+  static constexpr int kMaxThreads = 64, kMinBlocks = 1;
+
+  static SEPCONV_DEVICE void run(const Call& call, Tiling) {
+    constexpr Fault kFault = Config::kFault;
+    const Global<float> input{call.data.input}, output{call.data.output};
+    const Shared<float> copied{0}, stored = copied + 64;
+    const int me = threadIdx.x, mirror = 63 - me;
+    float values[4] = {};
+
+    if (me < 16) copy_async((copied + 4 * me).address, (input + 4 * me).address);
+    if (kFault != kNoCopyWait && kFault != kCopyWaitAfterBarrier) wait_for_copies();
+    if (kFault != kDivergentBarrier || me < 32) __syncthreads();
+    if (kFault == kCopyWaitAfterBarrier) wait_for_copies();
+    if (kFault == kDivergentBarrier) return;
+
+    const float mine = (copied + me).load();
+    if (kFault != kUnwrittenShared || me != 5) (stored + me).store(mine);
+    if (kFault != kNoBarrierAfterWrite) __syncthreads();
+    float result = (stored + mirror).load();
+    if (kFault != kNoBarrierAfterRead) __syncthreads();
+    (stored + me).store(0.0f);
+
+    if (kFault == kReadPastEnd) (input + me + 1).load();
+    if (kFault == kReadBeforeStart) (input + (me - 1)).load();
+    if (kFault == kWriteToInput) (input + me).store(0.0f);
+    if (kFault == kMisalignedGlobal) (input + 2).load<4>(values);
+    if (kFault == kMisalignedShared) (copied + 1).load<2>(values);
+    if (kFault == kSharedPastEnd) (stored + 64).load();
+    if (kFault == kRegisterOverrun) result += values[me];
+    if (kFault == kDivisionByZero) result += 1000 / me;
+    if (kFault == kPartialWarp && me != 7) {
+      u32 words[4];
+      load_matrices(words, 0);
+    }
+    if (kFault == kSkippedOutput && me == 9) return;
+    (output + (kFault == kSharedOutput ? me / 2 : me + (kFault == kWritePastEnd))).store(result);
+  }
+};
+
+}  // namespace sepconv

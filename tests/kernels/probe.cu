@@ -1,0 +1,58 @@
+// Applies one primitive to four input words per thread, and stores four words.
+#include "call.cuh"
+
+namespace sepconv {
+
+enum Primitive { kConvert, kClamp, kCurves, kMemory, kLoadMatrices, kMultiply };
+
+template <class Config>
+struct Probe {
+  struct Tiling {};
+  using Operand = typename Config::Operand;
+  static constexpr int kMaxThreads = kWarpSize, kMinBlocks = 1;
+
+  static SEPCONV_DEVICE void run(const Call& call, Tiling) {
+    const int lane = threadIdx.x, first = 4 * (blockIdx.x * kWarpSize + lane);
+    const Global<u32> input = Global<u32>{call.data.input} + first;
+    u32 in[4], out[4];
+    input.load<4>(in);
+    const float x = as_float(in[0]), y = as_float(in[1]);
+
+    if constexpr (Config::kPrimitive == kConvert) {
+      out[0] = pack_pair(Half{}, x, y);
+      out[1] = pack_pair(BFloat16{}, x, y);
+      out[2] = as_bits(half_to_float(in[2]));
+      out[3] = as_bits(tf32(x));
+    } else if constexpr (Config::kPrimitive == kClamp) {
+      out[0] = out[1] = as_bits(at_least(x, 1.0f));
+      out[2] = out[3] = as_bits(at_most(x, 6.0f));
+    } else if constexpr (Config::kPrimitive == kCurves) {
+      out[0] = as_bits(logistic(x));
+      out[1] = as_bits(error_function(x));
+      out[2] = as_bits(float(logistic(double(x))));
+      out[3] = as_bits(float(error_function(double(x))));
+    } else if constexpr (Config::kPrimitive == kMemory) {
+      copy_async(lane * kVectorBytes, input.address);
+      wait_for_copies();
+      __syncthreads();  // every lane's copy has landed
+      Shared<u32>{(lane ^ 1) * kVectorBytes}.load_or_zero<2>(lane % 3 != 0, &out[0]);
+      input.load_or_zero<2>(lane % 5 != 0, &out[2]);
+    } else if constexpr (Config::kPrimitive == kLoadMatrices) {
+      Shared<u32>{lane * kVectorBytes}.store<4>(in);
+      __syncthreads();  // every row is stored
+      load_matrices(out, (lane ^ 5) * kVectorBytes);
+    } else {
+      float sums[4] = {1, 2, 3, float(lane)};
+      multiply_tiles(Operand{}, sums, in, in[3], in[1]);
+      for (int i = 0; i < 4; ++i) out[i] = as_bits(sums[i]);
+    }
+    (Global<u32>{call.data.output} + first).store<4>(out);
+  }
+
+  static SEPCONV_DEVICE float tf32(float x) {
+    if constexpr (Config::kHasTf32) x = round_to_tf32(x);
+    return x;
+  }
+};
+
+}  // namespace sepconv

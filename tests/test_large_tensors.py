@@ -1,0 +1,58 @@
+"""Sizes past 32-bit offsets and past the limits of a grid's second and third axes."""
+
+import pytest
+import torch
+
+import sepconv
+from sepconv.request import Operands, Options
+from sepconv.variants import VARIANTS
+from sepconv.verify.cases import Case, call_public_function
+from sepconv.verify.check import check_case
+from sepconv.verify.oracle import Arithmetic, assert_matches, expect
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large tensors")]
+every_variant = pytest.mark.parametrize("variant", VARIANTS)
+
+
+@pytest.fixture(autouse=True)
+def _room():
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 20 * 2**30:
+        pytest.skip("needs 20 GB of free GPU memory")
+    yield
+    torch.cuda.empty_cache()
+
+
+def halves(*shape):
+    return torch.randn(shape, dtype=torch.float16, device="cuda")
+
+
+@every_variant
+@pytest.mark.parametrize("shape", [(65536, 1, 3, 3), (1, 65536, 3, 3)])
+def test_past_the_grid_limits(shape, variant, device):
+    check_case(Case("separable", shape, out_channels=2), variant, device)
+
+
+@every_variant
+@pytest.mark.parametrize("shape", [(1, 2, 32800, 32800), (2100, 4, 512, 512)])
+def test_more_than_2_to_the_31_elements(shape, variant):
+    channels, options = shape[1], Options(padding=(0, 1))
+    operands = Operands(
+        halves(*shape), halves(channels, 1, 3, 3), None, halves(channels, channels, 1, 1)
+    )
+    output = call_public_function(operands, options, variant)
+    assert output.numel() > 2**31
+    for image, row in ((0, 0), (shape[0] // 2, shape[2] // 2), (shape[0] - 1, shape[2] - 10)):
+        strip = operands._replace(input=operands.input[image, :, row : row + 10])
+        assert_matches(output[image, :, row : row + 8], expect(strip, options, Arithmetic()))
+
+
+@every_variant
+def test_a_small_view_with_a_huge_pitch(variant):
+    buffer = torch.empty(2**32 + 64, dtype=torch.float16, device="cuda")
+    input = buffer.as_strided((1, 2, 3, 8), (0, 16, 2**31, 1)).copy_(halves(1, 2, 3, 8))
+    weights = halves(2, 1, 3, 3), halves(3, 2, 1, 1)
+    actual = sepconv.separable_conv2d(input, *weights, padding=1, variant=variant)
+    assert torch.equal(
+        actual, sepconv.separable_conv2d(input.contiguous(), *weights, padding=1, variant=variant)
+    )
