@@ -12,7 +12,6 @@ import os
 import random
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ import torch
 
 from sepconv.bench.floor import floor_us
 from sepconv.bench.timing import measure_bandwidth, rotation, time_on_device
-from sepconv.bench.workloads import Workload, load_workloads
+from sepconv.bench.workloads import Workload, select_workloads
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem
 from sepconv.runtime import nvrtc
@@ -65,19 +64,19 @@ def depthwise_candidates(problem: Problem, device: DeviceLimits) -> Candidates:
 def product_candidates(problem: Problem, device: DeviceLimits) -> Candidates:
     tensor_cores = product.can_use_tensor_cores(problem, device)
     kernel = fused.SEPARABLE if problem.depthwise else fused.POINTWISE
-    shapes = [(1, 4), (2, 4), (4, 4), (2, 2), (4, 2), (4, 1), (8, 1)]
+    shapes = [(2, 4), (4, 4), (4, 2), (8, 2), (8, 1)]
     patches = shapes if problem.depthwise else [(1, 1), (1, 4)]
     tiles = ceil_div(problem.output.shape[1], product.TILE_CHANNELS)
     words = product.words_of(problem, tensor_cores)
-    chunks = {round_up(even_share(words, most), product.STEP_WORDS) for most in (32, 64, 160)}
-    for shape, block_tiles, warps, chunk, in_flight, waves in itertools.product(
-        patches, {even_share(tiles, most) for most in (8, 16)}, (4, 8), chunks, (1, 2, 4), (1, 8)
+    chunks = {round_up(even_share(words, most), product.STEP_WORDS) for most in (32, 64)}
+    for shape, block_tiles, warps, chunk, in_flight, pixel_tiles in itertools.product(
+        patches, {even_share(tiles, most) for most in (8, 16)}, (4, 8), chunks, (1, 2), (2, 1024)
     ):
         channel_warps = ceil_div(block_tiles, 4)
         warp_tiles, pixel_warps = ceil_div(block_tiles, channel_warps), warps // channel_warps
         items = in_flight * (1 if problem.depthwise else 4)
         tile = product.Tile(
-            Patch(*shape), warp_tiles, channel_warps, pixel_warps, chunk, items, 16 // warps, waves
+            Patch(*shape), warp_tiles, channel_warps, pixel_warps, chunk, items, 16 // warps, pixel_tiles
         )
         yield tile, product.plan(kernel, problem, device, tile, tensor_cores)
 
@@ -119,8 +118,7 @@ def main() -> None:
     cells = [
         (workload, config, candidates(workload.problem(config), device, arguments.most))
         for config in arguments.config
-        for workload in load_workloads()
-        if any(fnmatch(workload.name, it) or workload.group == it for it in arguments.workload)
+        for workload in select_workloads(arguments.workload)
     ]
     print(f"{bandwidth / 1e12:.3f} TB/s")
     with ThreadPoolExecutor(os.cpu_count()) as pool, arguments.output.open("a") as log:

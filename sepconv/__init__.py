@@ -5,6 +5,8 @@ from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_con
 from sepconv.modules import DepthwiseConv2d, PointwiseConv2d, SeparableConv2d
 from sepconv.recording import Call, record
 
+__version__ = "0.1.0.dev0"
+
 __all__ = [
     "BuildError",
     "Call",

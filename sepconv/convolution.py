@@ -21,7 +21,9 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter, type(None))
 def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
     compiling = torch.compiler.is_compiling()
     if compiling:
-        if _is_transformed(operands) or torch.compiler.is_exporting() or _has_no_backend(operands):
+        # Under torch 2.11's Dynamo, is_exporting() is true for torch.compile as well.
+        exporting = torch.compiler._is_exporting_flag
+        if exporting or _is_transformed(operands) or _has_no_backend(operands):
             return convolve_with_pytorch(operands, options)
     else:
         variant = variant_name(variant)

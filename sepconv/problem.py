@@ -98,6 +98,10 @@ class Depthwise:
     cols: Axis
     activation: str | None
 
+    @property
+    def taps(self) -> int:
+        return self.rows.taps * self.cols.taps
+
 
 @dataclass(frozen=True)
 class Pointwise:

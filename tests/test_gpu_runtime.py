@@ -65,8 +65,9 @@ assert (output == 36).all()
 
 def test_without_nvrtc_auto_warns_once_and_a_forced_variant_raises(run_python):
     code = """
-import sys, warnings, pytest, torch, sepconv
+import sys, warnings, pytest, torch
 sys.modules["sepconv.runtime.nvrtc"] = None
+import sepconv
 weight = torch.ones(2, 1, 3, 3, device="cuda")
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")

@@ -2,7 +2,9 @@
 
 import csv
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -63,11 +65,36 @@ class Workload:
         return replace(self, case=case)
 
     @property
+    def layer(self) -> str:
+        """Such as '64x96x112x112 3x3 s2 to 24'."""
+        case = self.case
+        words = ["x".join(map(str, case.input_shape)), "x".join(map(str, case.filter_size))]
+        steps = {"s": case.options.stride[0], "d": case.options.dilation[0], "m": case.multiplier}
+        words += [f"{letter}{step}" for letter, step in steps.items() if step > 1]
+        if case.operator != "depthwise":
+            words.append(f"to {case.out_channels}")
+        return " ".join(words)
+
+    @property
     def has_steps_to_fuse(self) -> bool:
         """Whether torch.compile has anything to gain over one convolution with its bias."""
         case = self.case
         has_pointwise_bias = "pointwise_bias" in case.shapes()
         return case.operator == "separable" or has_pointwise_bias or any(case.options[3:])
+
+
+def select_workloads(patterns: Sequence[str]) -> list[Workload]:
+    """The workloads whose name or group matches a shell-style pattern."""
+    workloads = load_workloads()
+
+    def matches(workload: Workload, pattern: str) -> bool:
+        return fnmatch(workload.name, pattern) or fnmatch(workload.group, pattern)
+
+    for pattern in patterns:
+        if not any(matches(workload, pattern) for workload in workloads):
+            names = dict.fromkeys([it.group for it in workloads] + [it.name for it in workloads])
+            raise ValueError(f"no workload matches {pattern!r}; choose from {', '.join(names)}")
+    return [it for it in workloads if any(matches(it, pattern) for pattern in patterns)]
 
 
 def load_workloads() -> list[Workload]:

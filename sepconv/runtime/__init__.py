@@ -1,23 +1,19 @@
 """Compiles, caches and launches plans: on a GPU, or on the emulator."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Protocol
 
 import torch
-from torch import Tensor
 
-from sepconv.plan import DeviceLimits, Plan
+from sepconv.runtime.backend import Backend, Launcher
 
-Launcher = Callable[[Sequence[Tensor | None], Tensor], None]
+# Imported now to keep the time out of the first call. backend_for() reports a failure.
+with contextlib.suppress(ImportError):
+    import sepconv.runtime.gpu  # noqa: F401
+
+__all__ = ["Backend", "Launcher", "backend_for"]
+
 OLDEST_ARCHITECTURE = 75
-
-
-class Backend(Protocol):
-    limits: DeviceLimits
-
-    def load(self, plan: Plan) -> Launcher:
-        """Builds the plan's kernel, and returns a function of (operands, output) that runs it."""
 
 
 @functools.cache

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from sepconv.arguments import POINTERS
 from sepconv.plan import DeviceLimits, Plan
-from sepconv.runtime import Launcher, nvrtc
+from sepconv.runtime import nvrtc
+from sepconv.runtime.backend import Launcher
 from sepconv.runtime.source import instantiation
 
 _MAX_ARGUMENT_BYTES = 4096

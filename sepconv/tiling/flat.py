@@ -5,8 +5,8 @@ from typing import NamedTuple
 from sepconv.arguments import MAX_AXIS, pack_call, pack_divisor, pack_ints, problem_constants
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
-from sepconv.tiling.patch import PATCH_PATHS, Patch, patch_constants, patch_paths
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, resident_blocks, round_up
+from sepconv.tiling.patch import patch_registers, row_patch, store_vector, PATCH_PATHS, Patch, patch_constants, patch_paths
 
 KERNEL = Kernel(
     "register_depthwise_flat",
@@ -16,6 +16,9 @@ KERNEL = Kernel(
     tuned=True,
 )
 MAX_THREADS = 256
+BLOCK_OUTPUTS = 4096  # small blocks overlap one block's copy with another's arithmetic
+MIN_BLOCKS = 4  # for each multiprocessor, where the problem has that much work
+MANY_TAPS = 25  # from here arithmetic is the limit, and staging the output only adds to it
 
 
 class Tile(NamedTuple):
@@ -24,7 +27,6 @@ class Tile(NamedTuple):
     band_rows: int  # all of the output's rows, if there are several planes
     threads: int
     stages_output: bool
-    resident_blocks: int = 2  # of MAX_THREADS each, which caps the registers
 
 
 def applies(problem: Problem) -> bool:
@@ -39,12 +41,20 @@ def applies(problem: Problem) -> bool:
 
 
 def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
+    """None if the problem is not flat, or if one band of it would crowd out other blocks."""
     if not applies(problem):
         return None
-    tile = fill_block(
-        problem, Patch(4, 2).fitted(problem), 512, 256, problem.output.shape[3] % 4 != 0
-    )
-    return tile if sum(buffer_bytes(problem, tile)) <= device.shared_bytes_for(2) else None
+    assert problem.depthwise is not None
+    patch = row_patch(problem)
+    stages = store_vector(problem, patch) < patch.cols and problem.depthwise.taps < MANY_TAPS
+    outputs = min(BLOCK_OUTPUTS, problem.output.elements // (MIN_BLOCKS * device.multiprocessors))
+    patches = max(WARP_SIZE, outputs // (patch.rows * patch.cols))
+    while patches:
+        tile = fill_block(problem, patch, patches, MAX_THREADS, stages)
+        if sum(buffer_bytes(problem, tile)) <= device.shared_bytes_for(MIN_BLOCKS):
+            return tile
+        patches //= 2
+    return None
 
 
 def fill_block(problem: Problem, patch: Patch, patches: int, threads: int, stages: bool) -> Tile:
@@ -82,7 +92,7 @@ def plan(problem: Problem, tile: Tile) -> Plan:
     constants = problem_constants(problem) | patch_constants(problem, tile.patch)
     constants |= {
         "kMaxThreads": MAX_THREADS,
-        "kMinBlocks": tile.resident_blocks,
+        "kMinBlocks": resident_blocks(MAX_THREADS, patch_registers(problem, tile.patch)),
         "kStagesOutput": tile.stages_output,
     }
     return Plan(

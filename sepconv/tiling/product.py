@@ -14,7 +14,7 @@ from sepconv.arguments import (
 )
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import Problem, View
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, power_of_two_above, round_up
 from sepconv.tiling.patch import Patch, patch_constants, patch_paths
 
 # The shape of kernels/warp_product.cuh
@@ -25,6 +25,10 @@ SKEW_WORDS = 4
 RUN_PIXELS = 4
 
 MAX_FUSED_TAPS = 27
+MAX_WARP_TILES = 4
+MAX_BLOCK_TILES = 16
+CHUNK_WORDS = 32
+ONE_CHUNK_WORDS = 64
 
 PATHS = (
     "vector_loads",
@@ -47,7 +51,7 @@ class Tile(NamedTuple):
     chunk_words: int
     items_in_flight: int
     resident_blocks: int  # on each multiprocessor
-    waves: int = 1
+    block_tiles: int  # the most tiles of pixels that one block works through
 
     @property
     def channels(self) -> int:
@@ -73,11 +77,31 @@ def _word_channels(problem: Problem, tensor_cores: bool) -> int:
 
 
 def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> Tile:
-    tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), 8)
-    channel_warps = ceil_div(tiles, 4)
-    patch = Patch(2, 4).fitted(problem) if problem.depthwise else Patch(1, 4)
-    chunk = round_up(even_share(words_of(problem, tensor_cores), 32), STEP_WORDS)
-    return Tile(patch, ceil_div(tiles, channel_warps), channel_warps, 4, chunk, 2, 2)
+    tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), MAX_BLOCK_TILES)
+    channel_warps = power_of_two_above(ceil_div(tiles, MAX_WARP_TILES))
+    warp_tiles = ceil_div(tiles, channel_warps)
+    words = words_of(problem, tensor_cores)
+    if problem.depthwise:
+        pixel_warps = min(4, 8 // channel_warps)
+        patch = Patch(min(4, power_of_two_above(problem.output.shape[2])), 4).fitted(problem)
+        chunk_words = words if words <= ONE_CHUNK_WORDS else CHUNK_WORDS * ceil_div(channel_warps, 2)
+        in_flight = 1
+    else:
+        pixel_warps = max(2, 4 // channel_warps)
+        patch = Patch(1, 4 if problem.input.vector_along(3, problem.element_bytes) or True else 1)
+        chunk_words = CHUNK_WORDS * ceil_div(channel_warps, 2)
+        in_flight = 8
+    chunk_words = round_up(even_share(words, chunk_words), STEP_WORDS)
+    tile = Tile(patch, warp_tiles, channel_warps, pixel_warps, chunk_words, in_flight, 16 // (channel_warps * pixel_warps), 16)
+    while sum(_buffer_bytes(tile)) > device.block_shared_bytes:
+        tile = tile._replace(chunk_words=round_up(tile.chunk_words // 2, STEP_WORDS))
+    return tile
+
+
+def _buffer_bytes(tile: Tile) -> tuple[int, int]:
+    """The shared memory for one chunk of inputs, and for one of weights."""
+    words = tile.chunk_words
+    return 4 * words * (tile.pixels + SKEW_WORDS), 4 * tile.channels * (words + SKEW_WORDS)
 
 
 def plan(
@@ -90,11 +114,10 @@ def plan(
     pixel_tiles = ceil_div(math.prod(patches), tile.pixels // (patch.rows * patch.cols))
     channel_tiles = ceil_div(out_channels, tile.channels)
     resident = device.multiprocessors * tile.resident_blocks
-    pixel_blocks = min(pixel_tiles, max(1, resident * tile.waves // channel_tiles))
+    pixel_blocks = min(pixel_tiles, max(1, resident // channel_tiles, pixel_tiles // tile.block_tiles))
 
     chunks = ceil_div(words_of(problem, tensor_cores), tile.chunk_words)
-    input_bytes = 4 * tile.chunk_words * (tile.pixels + SKEW_WORDS)
-    chunk_bytes = 4 * tile.channels * (tile.chunk_words + SKEW_WORDS)
+    input_bytes, chunk_bytes = _buffer_bytes(tile)
     budget = device.shared_bytes_for(tile.resident_blocks)
     keeps_weights = chunks == 1 or input_bytes + chunks * chunk_bytes <= budget
 

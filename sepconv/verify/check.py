@@ -9,6 +9,7 @@ import torch
 from sepconv import runtime
 from sepconv.describe import describe
 from sepconv.dispatch import forget_routes
+from sepconv.errors import BuildError
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem
 from sepconv.recording import Call, record
@@ -90,7 +91,7 @@ def limits_for(case: Case, limits: DeviceLimits) -> DeviceLimits:
 def backend_of(device: torch.device) -> runtime.Backend:
     backend = runtime.backend_for(torch.empty(0, device=device).device, device.type == "cpu")
     if isinstance(backend, str):
-        raise RuntimeError(backend)
+        raise BuildError(backend)
     return backend
 
 

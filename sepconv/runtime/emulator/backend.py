@@ -12,7 +12,7 @@ from torch import Tensor
 from sepconv.arguments import POINTERS
 from sepconv.errors import EmulatorFault
 from sepconv.plan import DeviceLimits, Plan
-from sepconv.runtime import Launcher
+from sepconv.runtime.backend import Launcher
 from sepconv.runtime.emulator.host_build import load_library
 from sepconv.runtime.source import instantiation, kernel_files, read_files
 

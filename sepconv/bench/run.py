@@ -1,0 +1,83 @@
+"""A benchmark run. Both kinds return the number of wrong results."""
+
+import itertools
+import os
+import platform
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+import sepconv
+from sepconv.bench.host_times import measure_eager_calls, measure_first_calls
+from sepconv.bench.measure import WRONG, check, measure_cell, variants_for
+from sepconv.bench.results import Measurement, Results, Run, load_results, results_path
+from sepconv.bench.timing import measure_bandwidth
+from sepconv.bench.workloads import Workload, load_workloads
+from sepconv.verify.check import backend_of
+
+_EMULATED_CHANNELS, _EMULATED_SIZE = 8, 16
+
+
+def run_on_gpu(workloads: Sequence[Workload], configs: Sequence[str], folder: Path) -> int:
+    """Saves after every cell, beside the stored cells that this run does not measure."""
+    backend_of(torch.device("cuda"))
+    gpu = torch.cuda.get_device_name()
+    path = results_path(folder, gpu)
+    results = load_results(path) if path.exists() else Results(gpu)
+    run = _describe_run()
+    results.runs[run.started] = run
+    print(f"{gpu}: {run.bandwidth / 1e12:.2f} TB/s", flush=True)
+
+    wrong = 0
+    cells = list(itertools.product(configs, workloads))
+    for number, (config, workload) in enumerate(cells, 1):
+        cell = measure_cell(workload, config, run)
+        results.put(cell)
+        results.save(path)
+        wrong += _count_wrong(cell.variants.values())
+        times = ", ".join(
+            f"{name} {it.failure or it.us}" for name, it in (cell.peers | cell.variants).items()
+        )
+        print(f"[{number}/{len(cells)}] {cell.name} {config} (us): {times}", flush=True)
+
+    if len(workloads) == len(load_workloads()):
+        print("Timing eager calls and first calls", flush=True)
+        results.eager_calls = measure_eager_calls(run.started)
+        results.first_calls = measure_first_calls(run.started)
+        results.save(path)
+    return wrong
+
+
+def run_on_emulator(workloads: Sequence[Workload], configs: Sequence[str]) -> int:
+    print("Checking the variants on the CPU emulator, with each workload cut down to size")
+    wrong = 0
+    with patch.dict(os.environ, SEPCONV_EMULATE="1"):
+        for config, workload in itertools.product(configs, workloads):
+            small = workload.shrunk(_EMULATED_CHANNELS, _EMULATED_SIZE)
+            operands, options = small.operands(config, "cpu"), small.case.options
+            checks = {name: check(operands, options, name) for name in variants_for(small)}
+            wrong += _count_wrong(checks.values())
+            verdicts = ", ".join(f"{name} {it.failure or 'ok'}" for name, it in checks.items())
+            print(f"{small.name} {config}: {verdicts}", flush=True)
+    return wrong
+
+
+def _count_wrong(measurements: Iterable[Measurement]) -> int:
+    return sum((it.failure or "").startswith(WRONG) for it in measurements)
+
+
+def _describe_run() -> Run:
+    from sepconv.runtime import nvrtc
+
+    versions = {
+        "sepconv": sepconv.__version__,
+        "torch": str(torch.__version__),
+        "cuDNN": str(torch.backends.cudnn.version()),
+        "NVRTC": ".".join(map(str, nvrtc.version())),
+        "Python": platform.python_version(),
+    }
+    started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    return Run(started, versions, round(measure_bandwidth(), -9))
