@@ -9,14 +9,16 @@ from hypothesis import HealthCheck, settings
 from sepconv.verify.storage import GUARD_ELEMENTS
 
 _slow_examples = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("quick", _slow_examples, max_examples=20, derandomize=True)
+settings.register_profile("quick", _slow_examples, max_examples=32, derandomize=True)
 settings.register_profile(
     "deep", _slow_examples, max_examples=400, derandomize=False, print_blob=True
 )
 
 
 def pytest_addoption(parser):
-    parser.addoption("--deep", action="store_true", help="20 times the examples, freshly drawn")
+    parser.addoption(
+        "--deep", action="store_true", help="many more examples, freshly drawn, and every build"
+    )
     parser.addoption(
         "--no-guards",
         action="store_true",

@@ -54,9 +54,10 @@ struct BlockProduct {
     constexpr int kPieceWords = ceil_div(kVector, Warp::kWordChannels);
     constexpr int kPieceChannels = kPieceWords * Warp::kWordChannels;
     constexpr int kRowPieces = kWords / kPieceWords, kPieces = kChannels * kRowPieces;
+    const u32 thread = unhoisted(threadIdx.x) % kMaxThreads;
 #pragma unroll 4
     for (int round = 0; round < ceil_div(kPieces, kMaxThreads); ++round) {
-      const u32 piece = round * kMaxThreads + threadIdx.x % kMaxThreads;
+      const u32 piece = round * kMaxThreads + thread;
       const bool is_piece = kPieces % kMaxThreads == 0 || piece < kPieces;
       const int row = piece / kRowPieces, word = piece % kRowPieces * kPieceWords;
       const int out_channel = first_out_channel + row;
@@ -103,20 +104,38 @@ struct BlockProduct {
     }
   }
 
-  // Work past the end repeats the last channel or patch: a branch would serialise the loads.
-  static SEPCONV_DEVICE void stage_inputs(const Call& call, const Grid& patches, Index first_patch,
-                                          int chunk) {
+  // Calls visit(first output, shared-memory destination) for this thread's share of a chunk. Work
+  // past the end repeats the last channel or patch, since a branch would serialise the loads.
+  template <int kUnrolled, class Visit>
+  static SEPCONV_DEVICE void for_each_patch(const Grid& patches, Index first_patch, int chunk, Visit visit) {
     constexpr int kItems = kWords * kPatches;
-#pragma unroll Config::kItemsInFlight
+    const u32 thread = unhoisted(threadIdx.x) % kMaxThreads;
+#pragma unroll kUnrolled
     for (int round = 0; round < ceil_div(kItems, kMaxThreads); ++round) {
-      const u32 item = round * kMaxThreads + threadIdx.x % kMaxThreads;
+      const u32 item = round * kMaxThreads + thread;
       if (kItems % kMaxThreads != 0 && item >= kItems) continue;
       const int word = Config::kDenseChannels ? item % kWords : item / kPatches;
       const int patch = Config::kDenseChannels ? item / kWords : item % kPatches;
       Position at = locate(patches, smaller(first_patch + patch, Index(patches.count - 1)));
       at.channel = chunk * kChunkChannels + word * Warp::kWordChannels;
-      stage_patch(call, at, inputs() + word * kInputPitch + patch * kCols);
+      visit(at, inputs() + word * kInputPitch + patch * kCols);
     }
+  }
+
+  static SEPCONV_DEVICE void stage_inputs(const Call& call, const Grid& patches, Index first_patch, int chunk) {
+    for_each_patch<Config::kItemsInFlight>(patches, first_patch, chunk,
+        [&](Position at, Shared<u32> destination) { stage_patch(call, at, destination); });
+  }
+
+  // A block loads nothing while it multiplies and stores, so it has the L2 cache fetch ahead.
+  static SEPCONV_DEVICE void prefetch_inputs(const Call& call, const Grid& patches, Index first_patch, int chunk) {
+    if (first_patch >= Index(patches.count)) return;
+    for_each_patch<1>(patches, first_patch, chunk, [&](Position at, Shared<u32>) {
+#pragma unroll
+      for (int k = 0; k < Warp::kWordChannels; ++k, ++at.channel) {
+        if (at.channel < call.mid_channels) Source::prefetch(call, at);
+      }
+    });
   }
 
   static SEPCONV_DEVICE void store(const Call& call, const Grid& patches, Index first_patch,
@@ -183,13 +202,16 @@ struct BlockProduct {
         if (!Config::kKeepsWeights || first_patch == start) {
           stage_weights(call, first_channel, chunk);
         }
+        const bool is_last = chunk == chunks - 1;
+        if constexpr (Config::kPrefetches == 2) prefetch_inputs(call, tiling.patches, first_patch + (is_last ? step : 0), is_last ? 0 : chunk + 1);
         stage_inputs(call, tiling.patches, first_patch, chunk);
+        if constexpr (Config::kPrefetches == 1) prefetch_inputs(call, tiling.patches, first_patch + (is_last ? step : 0), is_last ? 0 : chunk + 1);
         __syncthreads();  // both operands are complete
         warp.template add<kWords, kWeightPitch, kInputPitch>(
             weights(chunk) + warp_channel * kWeightPitch, inputs() + warp_slot);
         __syncthreads();  // every warp has read them before they are replaced
       }
-      store(call, tiling.patches, first_patch, warp_slot, first_channel + warp_channel, warp);
+      store(call, tiling.patches, first_patch, unhoisted(warp_slot), unhoisted(first_channel + warp_channel), warp);
     }
   }
 };

@@ -20,6 +20,17 @@ struct DepthwiseInput {
       values[i / kCols][i % kCols] = patch.sums[i / kCols][i % kCols];
     }
   }
+
+  // One address in each row under the patch; its neighbours cover the halo.
+  static SEPCONV_DEVICE void prefetch(const Call& call, Position at) {
+    const auto plane = input_plane<Config>(call, at.image, call.source_channel(at.channel));
+    const int top = at.row * Config::kRowStride, col = at.col * Config::kColStride;
+#pragma unroll
+    for (int i = 0; i < kRows * smaller(Config::kRowStride, Config::kFilterHeight); ++i) {
+      prefetch_if((top + i < plane.height) & (col < plane.width),
+                  (plane.origin + (top + i) * plane.row_stride + col * plane.col_stride).address);
+    }
+  }
 };
 
 template <class Config>

@@ -15,6 +15,10 @@ struct CopiedInput {
 #pragma unroll
     for (int col = 0; col < kCols; ++col) values[0][col] = line.at(col, 0);
   }
+
+  static SEPCONV_DEVICE void prefetch(const Call& call, Position at) {
+    prefetch_if(true, call.input<typename Config::Value>(at).address);
+  }
 };
 
 template <class Config>

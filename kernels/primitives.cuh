@@ -14,6 +14,13 @@
 
 namespace sepconv {
 
+// The same value, but what is computed from it stays where it is written. The compiler would
+// otherwise hoist every address out of a long loop, and spill registers to hold them.
+SEPCONV_DEVICE u32 unhoisted(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Numbers
 
 SEPCONV_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
@@ -152,6 +159,12 @@ SEPCONV_DEVICE void write_if(bool wanted, char* address, Bits<kBytes> bits) {
             address),
         "r"(u32(wanted)), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
   }
+}
+
+// Asks for the address to be brought into the L2 cache.
+SEPCONV_DEVICE void prefetch_if(bool wanted, const char* address) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address),
+               "r"(u32(wanted)));
 }
 
 // Shared memory, addressed by byte offset.

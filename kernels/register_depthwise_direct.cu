@@ -36,7 +36,7 @@ struct RegisterDepthwiseDirect {
       patch.finish(call, out.channel);
       patch.store(output, out.row, out.col);
       out.row += Outputs::kRows;
-    } while (out.row < end_row);
+    } while (Config::kWalks && out.row < end_row);
   }
 };
 

@@ -79,7 +79,7 @@ struct WarpProduct {
   template <int kWords, int kWeightPitch, int kInputPitch>
   SEPCONV_DEVICE void add_on_cuda_cores(Shared<float> weights, Shared<float> inputs) {
     constexpr int kDepth = 2;  // channels per weight load; four would spill the widest tile
-#pragma unroll 2
+#pragma unroll 1
     for (int word = 0; word < kWords; word += kDepth) {
       float values[kDepth][kRuns * kRunPixels];
 #pragma unroll

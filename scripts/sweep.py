@@ -26,7 +26,6 @@ from sepconv.problem import Problem
 from sepconv.runtime import nvrtc
 from sepconv.runtime.source import instantiation
 from sepconv.tiling import direct, flat, product
-from sepconv.tiling.arithmetic import ceil_div, even_share, round_up
 from sepconv.tiling.patch import Patch
 from sepconv.variants import VARIANTS, fused
 from sepconv.verify.cases import call_public_function
@@ -54,7 +53,7 @@ def depthwise_candidates(problem: Problem, device: DeviceLimits) -> Candidates:
                 yield tile, direct.plan(problem, tile)
         if flat.applies(problem):
             for outputs, threads, stages in itertools.product(
-                (2048, 4096, 8192), (64, 128, 256), (False, True)
+                (1024, 2048, 4096), (64, flat.MAX_THREADS), (False, True)
             ):
                 patches = outputs // (patch.rows * patch.cols)
                 flat_tile = flat.fill_block(problem, patch, patches, threads, stages)
@@ -62,22 +61,18 @@ def depthwise_candidates(problem: Problem, device: DeviceLimits) -> Candidates:
 
 
 def product_candidates(problem: Problem, device: DeviceLimits) -> Candidates:
+    """The rule's tile with some of its choices changed."""
     tensor_cores = product.can_use_tensor_cores(problem, device)
     kernel = fused.SEPARABLE if problem.depthwise else fused.POINTWISE
-    shapes = [(2, 4), (4, 4), (4, 2), (8, 2), (8, 1)]
-    patches = shapes if problem.depthwise else [(1, 1), (1, 4)]
-    tiles = ceil_div(problem.output.shape[1], product.TILE_CHANNELS)
-    words = product.words_of(problem, tensor_cores)
-    chunks = {round_up(even_share(words, most), product.STEP_WORDS) for most in (32, 64)}
-    for shape, block_tiles, warps, chunk, in_flight, pixel_tiles in itertools.product(
-        patches, {even_share(tiles, most) for most in (8, 16)}, (4, 8), chunks, (1, 2), (2, 1024)
-    ):
-        channel_warps = ceil_div(block_tiles, 4)
-        warp_tiles, pixel_warps = ceil_div(block_tiles, channel_warps), warps // channel_warps
-        items = in_flight * (1 if problem.depthwise else 4)
-        tile = product.Tile(
-            Patch(*shape), warp_tiles, channel_warps, pixel_warps, chunk, items, 16 // warps, pixel_tiles
-        )
+    rule = product.choose_tile(problem, device, tensor_cores)
+    choices: dict[str, list[Any]] = {
+        "patch": [Patch(2, 4), Patch(4, 4)] if problem.depthwise else [rule.patch],
+        "items_in_flight": [1, 2] if problem.depthwise else [8],
+        "block_tiles": [2, 4, 8, 1024],
+        "prefetches": [0, 1, 2],
+    }
+    for values in itertools.product(*choices.values()):
+        tile = rule._replace(**dict(zip(choices, values, strict=True)))
         yield tile, product.plan(kernel, problem, device, tile, tensor_cores)
 
 

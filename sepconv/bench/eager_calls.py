@@ -31,7 +31,9 @@ def _module(operator: str, implementation: str) -> nn.Module:
 
 def _function(operator: str, implementation: str, input: Tensor) -> Callable[[], Tensor]:
     depthwise = None if operator == "pointwise" else input.new_empty(CHANNELS, 1, 3, 3).normal_()
-    pointwise = None if operator == "depthwise" else input.new_empty(CHANNELS, CHANNELS, 1, 1).normal_()
+    pointwise = (
+        None if operator == "depthwise" else input.new_empty(CHANNELS, CHANNELS, 1, 1).normal_()
+    )
     call = Operands(input, depthwise, None, pointwise), Options(padding=(1, 1))
     if implementation == "sepconv":
         return partial(call_public_function, *call, "auto")
@@ -42,7 +44,9 @@ def _function(operator: str, implementation: str, input: Tensor) -> Callable[[],
 @pytest.mark.parametrize("interface", ["function", "module", "module with grad", "compiled module"])
 @pytest.mark.parametrize("operator", ["depthwise", "pointwise", "separable"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_call(benchmark: Any, shape: str, operator: str, interface: str, implementation: str) -> None:
+def test_call(
+    benchmark: Any, shape: str, operator: str, interface: str, implementation: str
+) -> None:
     torch.backends.cudnn.benchmark = True
     torch.compiler.reset()
     input = torch.randn(SHAPES[shape], device="cuda")

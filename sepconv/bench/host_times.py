@@ -37,7 +37,8 @@ def measure_first_calls(run: str) -> list[FirstCall]:
             # The driver keeps a cache of NVRTC's work too, which would flatter the cold figure.
             environment = {"SEPCONV_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
             cold, cached = (
-                float(_python("-m", "sepconv.bench.first_call", name, **environment)) for _ in range(2)
+                float(_python("-m", "sepconv.bench.first_call", name, **environment))
+                for _ in range(2)
             )
         rows.append(FirstCall(run, name, round(cold, 1), round(cached, 1)))
     return rows

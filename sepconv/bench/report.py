@@ -31,7 +31,9 @@ def render(results: Results) -> str:
         *_losses(results.cells),
     ]
     for config in dict.fromkeys(cell.config for cell in results.cells):
-        blocks += _details(config, [cell for cell in results.cells if cell.config == config], results)
+        blocks += _details(
+            config, [cell for cell in results.cells if cell.config == config], results
+        )
     blocks += _host_times(results) + _runs(results)
     return "\n\n".join(blocks) + "\n"
 
@@ -137,7 +139,12 @@ def _host_times(results: Results) -> list[str]:
             _table(
                 ["Workload", "Empty cache", "From the disk cache", "Run"],
                 (
-                    [_text(it.name), _time(it.cold_ms), _time(it.cached_ms), _run_number(it.run, results)]
+                    [
+                        _text(it.name),
+                        _time(it.cold_ms),
+                        _time(it.cached_ms),
+                        _run_number(it.run, results),
+                    ]
                     for it in results.first_calls
                 ),
             ),

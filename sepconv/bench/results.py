@@ -82,7 +82,9 @@ class Results:
         self.cells = list(cells.values())
 
     def save(self, path: Path) -> None:
-        used = {row.run for rows in (self.cells, self.eager_calls, self.first_calls) for row in rows}
+        used = {
+            row.run for rows in (self.cells, self.eager_calls, self.first_calls) for row in rows
+        }
         document = {"format": FORMAT, **asdict(self)}
         document["runs"] = {key: run for key, run in document["runs"].items() if key in used}
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,6 @@
 """Integer helpers for tile rules."""
 
 WARP_SIZE = 32
-MULTIPROCESSOR_REGISTERS = 65536
-ADDRESS_REGISTERS = 40
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -24,12 +22,3 @@ def largest_divisor(value: int, at_most: int) -> int:
 def even_share(total: int, at_most: int) -> int:
     """The size of the fewest equal parts, none above `at_most`, that cover `total`."""
     return ceil_div(total, ceil_div(total, max(1, at_most)))
-
-
-def resident_blocks(threads: int, data_registers: int) -> int:
-    """The launch bound that leaves each thread room for its data and its addresses.
-
-    It is at most 512 threads, since below 128 registers each the compiler stops batching loads.
-    """
-    registers = min(255, max(128, round_up(data_registers + ADDRESS_REGISTERS, 8)))
-    return max(1, MULTIPROCESSOR_REGISTERS // (registers * round_up(threads, 4 * WARP_SIZE)))

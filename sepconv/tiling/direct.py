@@ -6,8 +6,18 @@ from typing import NamedTuple
 from sepconv.arguments import index_type, pack_call, pack_grid, pack_ints, problem_constants
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import Problem
-from sepconv.tiling.arithmetic import ceil_div, even_share, resident_blocks
-from sepconv.tiling.patch import MAX_PATCH_OUTPUTS, MAX_PATCH_ROWS, patch_registers, row_patch, PATCH_PATHS, Patch, patch_constants, patch_paths
+from sepconv.tiling.arithmetic import ceil_div, even_share
+from sepconv.tiling.patch import (
+    FEW_TAPS,
+    SQUARE_SIDE,
+    tall_patch_rows,
+    launch_bound,
+    row_patch,
+    PATCH_PATHS,
+    Patch,
+    patch_constants,
+    patch_paths,
+)
 
 KERNEL = Kernel(
     "register_depthwise_direct",
@@ -19,9 +29,8 @@ KERNEL = Kernel(
 
 
 THREADS = 128
-FEW_TAPS = 9  # up to here, loading the taps costs little beside a patch's inputs
-LONG_STRIP = 4  # patches over which a thread spreads the loading of more taps
-BUSY_THREADS = 1024  # for each multiprocessor; with fewer, strips are not worth their parallelism
+LONG_STRIP = 4  # patches over which a thread spreads the loading of many taps
+BUSY_THREADS = 256  # on each multiprocessor; strips are used only if they leave this many
 
 
 class Tile(NamedTuple):
@@ -38,22 +47,32 @@ def max_lanes(problem: Problem) -> int:
 
 def choose_tile(problem: Problem, device: DeviceLimits) -> Tile:
     assert problem.depthwise is not None
-    if not problem.channels_last:
-        return Tile(row_patch(problem))
     height, width = problem.output.shape[2:]
+    if not problem.channels_last:
+        # Threads read side by side, so a patch wider than a vector would scatter each load.
+        rows, cols, _ = row_patch(problem)
+        vector = problem.input.vector_along(3, problem.element_bytes)
+        if vector < cols:
+            rows, cols = tall_patch_rows(height), vector
+        return Tile(Patch(rows, cols).fitted(problem))
+
     few_taps = problem.depthwise.taps <= FEW_TAPS
     # Two channels fill a 32-bit access in the 16-bit types, but they double the taps in registers.
     lanes = min(2, max_lanes(problem)) if few_taps or problem.element_bytes == 2 else 1
-    rows = even_share(height, MAX_PATCH_ROWS)
-    cols = even_share(width, max(2, MAX_PATCH_OUTPUTS // (lanes * max(rows, 4))))
-    patch = Patch(rows, cols, lanes).fitted(problem)
-    is_busy = problem.output.elements // (math.prod(patch) * LONG_STRIP) >= (
-        BUSY_THREADS * device.multiprocessors
-    )
-    return Tile(patch, LONG_STRIP if is_busy and not few_taps else 1)
+    is_strided = problem.depthwise.rows.stride > 1
+    rows, cols = even_share(height, SQUARE_SIDE if is_strided else 7), SQUARE_SIDE // lanes
+    if problem.depthwise.cols.dilation > 1:
+        cols = 1  # neighbouring columns share no input
+    elif height < SQUARE_SIDE or problem.depthwise.cols.taps > FEW_TAPS:
+        rows, cols = even_share(height, SQUARE_SIDE // lanes), 2 * SQUARE_SIDE
+    patch = Patch(rows, even_share(width, cols), lanes).fitted(problem)
+    threads = problem.output.elements // (math.prod(patch) * LONG_STRIP)
+    walks = not few_taps and threads >= BUSY_THREADS * device.multiprocessors
+    return Tile(patch, LONG_STRIP if walks else 1)
 
 
 def plan(problem: Problem, tile: Tile) -> Plan:
+    assert problem.depthwise is not None
     batch, channels, height, width = problem.output.shape
     patch = tile.patch
     strip_rows = patch.rows * tile.strip_patches
@@ -67,7 +86,8 @@ def plan(problem: Problem, tile: Tile) -> Plan:
     constants |= {
         "Index": index_type(math.prod(strips)),
         "kThreads": THREADS,
-        "kMinBlocks": resident_blocks(THREADS, patch_registers(problem, patch)),
+        "kWalks": problem.depthwise.taps > FEW_TAPS or tile.strip_patches > 1,
+        "kMinBlocks": launch_bound(problem),
     }
     return Plan(
         KERNEL,
@@ -76,5 +96,9 @@ def plan(problem: Problem, tile: Tile) -> Plan:
         threads=THREADS,
         shared_bytes=0,
         arguments=pack_call(problem) + pack_grid(*strips) + pack_ints(strip_rows),
-        paths=paths_taken(**patch_paths(problem, constants), channel_vectors=patch.lanes > 1, strips=min(height, strip_rows) > patch.rows),
+        paths=paths_taken(
+            **patch_paths(problem, constants),
+            channel_vectors=patch.lanes > 1,
+            strips=min(height, strip_rows) > patch.rows,
+        ),
     )

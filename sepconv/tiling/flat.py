@@ -5,8 +5,16 @@ from typing import NamedTuple
 from sepconv.arguments import MAX_AXIS, pack_call, pack_divisor, pack_ints, problem_constants
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, resident_blocks, round_up
-from sepconv.tiling.patch import patch_registers, row_patch, store_vector, PATCH_PATHS, Patch, patch_constants, patch_paths
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.patch import (
+    launch_bound,
+    row_patch,
+    store_vector,
+    PATCH_PATHS,
+    Patch,
+    patch_constants,
+    patch_paths,
+)
 
 KERNEL = Kernel(
     "register_depthwise_flat",
@@ -15,8 +23,7 @@ KERNEL = Kernel(
     paths=(*PATCH_PATHS, "bands", "several_planes", "staged_output", "direct_output"),
     tuned=True,
 )
-MAX_THREADS = 256
-BLOCK_OUTPUTS = 4096  # small blocks overlap one block's copy with another's arithmetic
+MAX_THREADS = 128
 MIN_BLOCKS = 4  # for each multiprocessor, where the problem has that much work
 MANY_TAPS = 25  # from here arithmetic is the limit, and staging the output only adds to it
 
@@ -47,8 +54,9 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
     assert problem.depthwise is not None
     patch = row_patch(problem)
     stages = store_vector(problem, patch) < patch.cols and problem.depthwise.taps < MANY_TAPS
-    outputs = min(BLOCK_OUTPUTS, problem.output.elements // (MIN_BLOCKS * device.multiprocessors))
-    patches = max(WARP_SIZE, outputs // (patch.rows * patch.cols))
+    # One patch for each thread: small blocks overlap one's copy with another's arithmetic.
+    outputs = problem.output.elements // (MIN_BLOCKS * device.multiprocessors)
+    patches = min(MAX_THREADS, max(WARP_SIZE, outputs // (patch.rows * patch.cols)))
     while patches:
         tile = fill_block(problem, patch, patches, MAX_THREADS, stages)
         if sum(buffer_bytes(problem, tile)) <= device.shared_bytes_for(MIN_BLOCKS):
@@ -92,7 +100,7 @@ def plan(problem: Problem, tile: Tile) -> Plan:
     constants = problem_constants(problem) | patch_constants(problem, tile.patch)
     constants |= {
         "kMaxThreads": MAX_THREADS,
-        "kMinBlocks": resident_blocks(MAX_THREADS, patch_registers(problem, tile.patch)),
+        "kMinBlocks": launch_bound(problem),
         "kStagesOutput": tile.stages_output,
     }
     return Plan(

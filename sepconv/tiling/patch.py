@@ -7,8 +7,8 @@ from sepconv.plan import Constants
 from sepconv.problem import Axis, Problem
 from sepconv.tiling.arithmetic import even_share, largest_divisor
 
-MAX_PATCH_ROWS = 8
-MAX_PATCH_OUTPUTS = 32  # more sums cost more in occupancy than they save in loads
+FEW_TAPS = 9  # up to here memory is the limit, and a small patch is as good as a large one
+SQUARE_SIDE = 4
 MAX_SHARING_STRIDE = 4  # further apart, neighbouring outputs have too few inputs in common
 MAX_BLOCK_TAPS = 52  # a tap block stays in registers; this admits 7x7 and 1x51
 MAX_BLOCK_SPAN = 64  # inputs that the unrolled code may range over on each axis
@@ -32,12 +32,24 @@ def row_patch(problem: Problem) -> Patch:
     assert problem.depthwise is not None
     height, width = problem.output.shape[2:]
     vector = problem.input.vector_along(3, problem.element_bytes)
-    if vector > 1:
-        cols = vector if problem.depthwise.cols.stride == 1 else min(vector, 4)
-    else:  # an odd step between threads keeps their single loads in different banks
-        cols = min(width, 3 if height >= 4 else 7)
-    rows = even_share(height, min(MAX_PATCH_ROWS, MAX_PATCH_OUTPUTS // cols))
-    return Patch(rows, cols).fitted(problem)
+    if vector == 1 and height < SQUARE_SIDE:
+        # An odd step between threads keeps their single loads in different banks.
+        patch = Patch(height, min(width, 7))
+    elif problem.depthwise.taps <= FEW_TAPS:
+        patch = Patch(even_share(height, SQUARE_SIDE), SQUARE_SIDE)
+    elif problem.depthwise.cols.taps > FEW_TAPS and vector != SQUARE_SIDE:
+        # Each row of a wide filter is a pass of its own, so only a wide patch reuses its inputs.
+        patch = Patch(even_share(height, SQUARE_SIDE), 2 * SQUARE_SIDE)
+    elif problem.depthwise.cols.taps > FEW_TAPS:
+        patch = Patch(even_share(height, SQUARE_SIDE), SQUARE_SIDE)
+    else:
+        patch = Patch(tall_patch_rows(height), 3 if vector == 1 else min(vector, SQUARE_SIDE))
+    return patch.fitted(problem)
+
+
+def tall_patch_rows(height: int) -> int:
+    """Up to seven rows, or eight where that leaves fewer of them idle."""
+    return min(even_share(height, 7), even_share(height, 8), key=lambda rows: -height % rows)
 
 
 def tap_block(problem: Problem, max_taps: int = MAX_BLOCK_TAPS) -> tuple[int, int]:
@@ -51,12 +63,14 @@ def tap_block(problem: Problem, max_taps: int = MAX_BLOCK_TAPS) -> tuple[int, in
     return taps_along(problem.depthwise.rows, max_taps // cols), cols
 
 
-def patch_registers(problem: Problem, patch: Patch, max_taps: int = MAX_BLOCK_TAPS) -> int:
-    """Roughly what a patch needs: its sums, a block of taps and two input rows."""
+def launch_bound(problem: Problem) -> int:
+    """kMinBlocks for a depthwise kernel. Zero lets the compiler trade registers for occupancy.
+
+    On a filter of several tap blocks it would spill a little to do so, and arithmetic is the limit
+    there anyway.
+    """
     assert problem.depthwise is not None
-    tap_rows, tap_cols = tap_block(problem, max_taps)
-    line = min(problem.depthwise.cols.span(patch.cols, tap_cols), patch.cols * tap_cols)
-    return patch.lanes * (patch.rows * patch.cols + tap_rows * tap_cols + 2 * line)
+    return int(problem.depthwise.taps > MAX_BLOCK_TAPS)
 
 
 def patch_constants(problem: Problem, patch: Patch, max_taps: int = MAX_BLOCK_TAPS) -> Constants:

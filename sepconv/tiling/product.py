@@ -14,7 +14,13 @@ from sepconv.arguments import (
 )
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import Problem, View
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, power_of_two_above, round_up
+from sepconv.tiling.arithmetic import (
+    WARP_SIZE,
+    ceil_div,
+    even_share,
+    power_of_two_above,
+    round_up,
+)
 from sepconv.tiling.patch import Patch, patch_constants, patch_paths
 
 # The shape of kernels/warp_product.cuh
@@ -28,7 +34,11 @@ MAX_FUSED_TAPS = 27
 MAX_WARP_TILES = 4
 MAX_BLOCK_TILES = 16
 CHUNK_WORDS = 32
-ONE_CHUNK_WORDS = 64
+LONG_CHUNK_WORDS = 64
+# Warps along the channels: (warps along the pixels, blocks on a multiprocessor)
+BLOCKS = {1: (4, 4), 2: (4, 2), 4: (2, 2)}  # 128 registers a thread
+ROOMY_BLOCKS = {1: (4, 3), 2: (3, 2), 4: (3, 1)}  # 168
+BLOCK_TILES = 4
 
 PATHS = (
     "vector_loads",
@@ -52,6 +62,7 @@ class Tile(NamedTuple):
     items_in_flight: int
     resident_blocks: int  # on each multiprocessor
     block_tiles: int  # the most tiles of pixels that one block works through
+    prefetches: int = 1
 
     @property
     def channels(self) -> int:
@@ -77,22 +88,32 @@ def _word_channels(problem: Problem, tensor_cores: bool) -> int:
 
 
 def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> Tile:
+    """One block covers as many output channels as it can, so that its inputs are staged once."""
     tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), MAX_BLOCK_TILES)
     channel_warps = power_of_two_above(ceil_div(tiles, MAX_WARP_TILES))
     warp_tiles = ceil_div(tiles, channel_warps)
     words = words_of(problem, tensor_cores)
+    has_one_chunk = words <= LONG_CHUNK_WORDS and channel_warps > 1
+    most_words = LONG_CHUNK_WORDS if has_one_chunk or channel_warps > 2 else CHUNK_WORDS
+    chunk_words = round_up(even_share(words, most_words), STEP_WORDS)
+
+    word_channels = _word_channels(problem, tensor_cores)
+
+    # With several chunks, the sums stay in registers while each chunk is staged. That is too tight
+    # with two patches to a word, and from sm_100 on, where the same code takes more registers.
+    is_crowded = words > chunk_words and warp_tiles > MAX_WARP_TILES // 2
+    needs_room = (is_crowded and word_channels == 2 and problem.depthwise is not None) or (
+        device.architecture >= 100 and (is_crowded or not tensor_cores)
+    )
+    pixel_warps, blocks = (ROOMY_BLOCKS if needs_room else BLOCKS)[channel_warps]
+
+    patch, in_flight = Patch(1, RUN_PIXELS), 8
     if problem.depthwise:
-        pixel_warps = min(4, 8 // channel_warps)
-        patch = Patch(min(4, power_of_two_above(problem.output.shape[2])), 4).fitted(problem)
-        chunk_words = words if words <= ONE_CHUNK_WORDS else CHUNK_WORDS * ceil_div(channel_warps, 2)
-        in_flight = 1
-    else:
-        pixel_warps = max(2, 4 // channel_warps)
-        patch = Patch(1, 4 if problem.input.vector_along(3, problem.element_bytes) or True else 1)
-        chunk_words = CHUNK_WORDS * ceil_div(channel_warps, 2)
-        in_flight = 8
-    chunk_words = round_up(even_share(words, chunk_words), STEP_WORDS)
-    tile = Tile(patch, warp_tiles, channel_warps, pixel_warps, chunk_words, in_flight, 16 // (channel_warps * pixel_warps), 16)
+        rows = min(RUN_PIXELS // word_channels, power_of_two_above(problem.output.shape[2]))
+        patch, in_flight = Patch(rows, RUN_PIXELS).fitted(problem), 1
+    tile = Tile(
+        patch, warp_tiles, channel_warps, pixel_warps, chunk_words, in_flight, blocks, BLOCK_TILES
+    )
     while sum(_buffer_bytes(tile)) > device.block_shared_bytes:
         tile = tile._replace(chunk_words=round_up(tile.chunk_words // 2, STEP_WORDS))
     return tile
@@ -113,8 +134,8 @@ def plan(
     patches = (batch, 1, ceil_div(height, patch.rows), ceil_div(width, patch.cols))
     pixel_tiles = ceil_div(math.prod(patches), tile.pixels // (patch.rows * patch.cols))
     channel_tiles = ceil_div(out_channels, tile.channels)
-    resident = device.multiprocessors * tile.resident_blocks
-    pixel_blocks = min(pixel_tiles, max(1, resident // channel_tiles, pixel_tiles // tile.block_tiles))
+    wave = max(1, device.multiprocessors * tile.resident_blocks // channel_tiles)
+    pixel_blocks = min(pixel_tiles, wave * max(1, pixel_tiles // (wave * tile.block_tiles)))
 
     chunks = ceil_div(words_of(problem, tensor_cores), tile.chunk_words)
     input_bytes, chunk_bytes = _buffer_bytes(tile)
@@ -143,6 +164,7 @@ def plan(
         "kItemsInFlight": tile.items_in_flight,
         "kStoreVector": store_vector,
         "kWeightVector": weight_vector,
+        "kPrefetches": tile.prefetches,
         "kMinBlocks": tile.resident_blocks,
     }
     paths = patch_paths(problem, constants) if problem.depthwise else {}

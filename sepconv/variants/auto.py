@@ -1,11 +1,81 @@
-"""The rules by which `auto` picks a variant. Nothing is timed at call time."""
+"""The rules by which `auto` picks a variant. Nothing is timed at call time.
+
+The thresholds come from timing each route beside PyTorch on an H100, at batch 1, 8 and 64.
+"""
+
+import math
 
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
+
+NARROW_CHANNELS = 32  # matrix libraries serve such a short sum badly
+SHORT_SUM_CHANNELS = 64  # the product kernel sums these without a second trip to memory
+MAX_CHANNELS = 256  # past this the product is bound by arithmetic, where cuDNN is far ahead
+# Outputs saved from a pass through memory, on each multiprocessor, that repay one summed channel
+SAVED_OUTPUTS_PER_CHANNEL = 75
+MAX_FUSED_TAPS = 25
+BARE_FUSED_CHANNELS = 128  # of the output, when the intermediate is all that fusing saves
+# A fused block applies every tap of every channel in turn, so it needs many blocks beside it.
+TAPS_PER_PIXEL_IN_FLIGHT = 30
 
 
 def preference(problem: Problem, device: DeviceLimits) -> tuple[str, str] | None:
     """A variant and the reason for it, or None to run a separable call as two stages."""
     if problem.operator == "depthwise":
         return "register", "the fastest depthwise variant"
-    return "fused", "the layer is narrow enough to be bound by memory"
+    if problem.operator == "separable":
+        return ("fused", "one launch is faster than two") if _fusing_pays(problem, device) else None
+    if reason := _why_pytorch_is_faster(problem, device):
+        return "torch", reason
+    return "fused", "the layer is narrow, or has an epilogue to fuse"
+
+
+def _why_pytorch_is_faster(problem: Problem, device: DeviceLimits) -> str | None:
+    channels, out_channels = problem.input.shape[1], problem.output.shape[1]
+    passes, vectorised = _passes_saved(problem), _has_vector_stores(problem)
+    if passes == 0:
+        is_narrow = channels <= NARROW_CHANNELS and vectorised
+        return None if is_narrow else "cuDNN is at least as fast on a plain matrix product"
+    if not (vectorised or problem.channels_last or passes > 1):
+        return "cuDNN is faster on planes with an odd number of pixels"
+    if channels <= SHORT_SUM_CHANNELS:
+        return None
+    if channels > MAX_CHANNELS or (problem.channels_last and channels > out_channels):
+        return "cuDNN is faster on a sum over this many channels"
+    if (
+        passes * problem.output.elements
+        < SAVED_OUTPUTS_PER_CHANNEL * channels * device.multiprocessors
+    ):
+        return "cuDNN is faster on a long sum with few outputs"
+    return None
+
+
+def _fusing_pays(problem: Problem, device: DeviceLimits) -> bool:
+    assert problem.depthwise is not None
+    batch, out_channels, *plane = problem.output.shape
+    pixels_in_flight = batch * math.prod(plane) / device.multiprocessors
+    taps = problem.depthwise.taps
+    if taps > MAX_FUSED_TAPS:
+        return False
+    if taps * problem.intermediate.shape[1] > TAPS_PER_PIXEL_IN_FLIGHT * pixels_in_flight:
+        return False
+    if _passes_saved(problem):
+        return out_channels <= MAX_CHANNELS and (
+            problem.channels_last or _has_vector_stores(problem)
+        )
+    if problem.channels_last:
+        return out_channels <= SHORT_SUM_CHANNELS
+    return out_channels <= BARE_FUSED_CHANNELS and _has_vector_stores(problem)
+
+
+def _passes_saved(problem: Problem) -> int:
+    """PyTorch goes over the output again for each of the bias, the residual and the activation."""
+    assert problem.pointwise is not None
+    steps = (problem.pointwise.bias, problem.pointwise.residual, problem.pointwise.activation)
+    return sum(step is not None for step in steps)
+
+
+def _has_vector_stores(problem: Problem) -> bool:
+    height, width = problem.output.shape[2:]
+    run = width if problem.depthwise else height * width
+    return not problem.channels_last and run % 2 == 0

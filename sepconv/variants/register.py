@@ -23,7 +23,10 @@ def _gains_from_staging(problem: Problem) -> bool:
     assert problem.depthwise is not None
     depthwise = problem.depthwise
     # Staging the taps of many tiny planes costs as much as staging their pixels.
-    if MANY_TAPS <= depthwise.taps <= MAX_BLOCK_TAPS and 4 * depthwise.taps >= depthwise.rows.size * depthwise.cols.size:
+    if (
+        MANY_TAPS <= depthwise.taps <= MAX_BLOCK_TAPS
+        and 4 * depthwise.taps >= depthwise.rows.size * depthwise.cols.size
+    ):
         return False
     # A strided filter reuses too little of an aligned input to repay the copy.
     return depthwise.cols.stride == 1 or problem.input.vector_along(3, problem.element_bytes) == 1

@@ -18,7 +18,7 @@ from sepconv.verify.check import plans_for
 from sepconv.verify.oracle import EXACT_ACTIVATIONS
 from sepconv.verify.storage import VIEW_KINDS, Placement
 
-MAX_MULTIPLY_ADDS = 3_000_000  # keeps a case well under a second on the emulator
+MAX_MULTIPLY_ADDS = 8_000_000  # keeps a case well under a second on the emulator
 MAX_ELEMENTS = 120_000
 
 
@@ -36,17 +36,18 @@ def _mostly(usual: Sequence[int], rare: Sequence[int]) -> st.SearchStrategy[int]
 
 
 _SIZES = st.one_of(st.integers(1, 20), st.sampled_from([4, 8, 16, 24, 33, 40, 65, 72, 130, 264]))
+_LARGE_SIZES = st.sampled_from([28, 32, 33, 38, 56, 75])
 _FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72]))
 _MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
 
 
 @st.composite
-def _axes(draw: st.DrawFn, same: bool) -> _Axis:
+def _axes(draw: st.DrawFn, sizes: st.SearchStrategy[int], same: bool) -> _Axis:
     taps = draw(_mostly([1, 3, 3, 2, 5, 7], [4, 6, 9, 13, 21]))
     stride = 1 if same else draw(_mostly([1, 1, 2], [3, 4, 5, 40]))
     dilation = draw(_mostly([1], [2, 2, 3, 12, 70]))
     span = (taps - 1) * dilation + 1
-    size = draw(_SIZES)
+    size = draw(sizes)
     padding = draw(_mostly([0, 1, span // 2], [2, 3, min(span + 1, 12)]))
     return _Axis(size, taps, stride, max(padding, -((size - span) // 2)), dilation)
 
@@ -76,7 +77,10 @@ def cases(
         EXACT_ACTIVATIONS if data == "integers" else [*ACTIVATIONS]
     )
     same = operator != "pointwise" and bool(draw(_mostly([0], [1])))
-    axes = _SIZES.map(lambda n: _Axis(n, 1, 1, 0, 1)) if operator == "pointwise" else _axes(same)
+    sizes = draw(st.sampled_from([_SIZES, _LARGE_SIZES]))
+    axes = (
+        sizes.map(lambda n: _Axis(n, 1, 1, 0, 1)) if operator == "pointwise" else _axes(sizes, same)
+    )
     size, taps, stride, padding, dilation = zip(draw(axes), draw(axes), strict=True)
     channels = draw(_FEW_CHANNELS if operator == "depthwise" else _MANY_CHANNELS)
     options = Options(

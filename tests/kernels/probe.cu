@@ -32,6 +32,7 @@ struct Probe {
       out[2] = as_bits(float(logistic(double(x))));
       out[3] = as_bits(float(error_function(double(x))));
     } else if constexpr (Config::kPrimitive == kMemory) {
+      prefetch_if(lane % 2 != 0, input.address);
       copy_async(lane * kVectorBytes, input.address);
       wait_for_copies();
       __syncthreads();  // every lane's copy has landed

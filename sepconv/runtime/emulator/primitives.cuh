@@ -25,6 +25,8 @@
 
 namespace sepconv {
 
+inline u32 unhoisted(u32 value) { return value; }
+
 // Numbers
 
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
@@ -105,6 +107,8 @@ template <int kBytes>
 void write_if(bool wanted, int offset, Bits<kBytes> bits) {
   if (wanted) machine::write_shared(offset, &bits, kBytes);
 }
+
+inline void prefetch_if(bool wanted, const char* address) { read_or_zero<2>(wanted, address); }
 
 using machine::copy_async;
 using machine::wait_for_copies;

@@ -1,0 +1,88 @@
+"""Every kernel compiles for every supported GPU, and the tuned ones keep their data in registers."""
+
+import itertools
+import re
+from dataclasses import replace
+
+import pytest
+
+from sepconv import BuildError
+from sepconv.bench.workloads import CONFIGS, load_workloads, select_workloads
+from sepconv.plan import DeviceLimits
+from sepconv.runtime.source import instantiation, kernel_files
+from sepconv.variants import VARIANTS
+
+nvrtc = pytest.importorskip("sepconv.runtime.nvrtc", reason="needs cuda-bindings")
+
+# Kilobytes of shared memory on a multiprocessor
+SHARED = {75: 64, 80: 164, 86: 100, 89: 100, 90: 228, 100: 228, 120: 100}
+SAMPLE = ["kb82", "kb86", "kb87", "mobilenetv2_14", "efficientnet_project_28"]
+SAMPLE_CONFIGS = ["float32/nchw", "float16/nchw", "bfloat16/nhwc"]
+
+
+def spilled_bytes(source, architecture):
+    _, log = nvrtc.compile_source(source, architecture, ["--ptxas-options=-v", "--no-cache"])
+    assert "warning" not in log, log
+    return int(re.search(r"(\d+) bytes stack frame", log)[1])
+
+
+def assert_compile(variant, architecture, workloads, configs):
+    """Returns the kernels that were built."""
+    if architecture not in nvrtc.architectures():
+        pytest.skip(f"this NVRTC does not know sm_{architecture}")
+    shared = 1024 * SHARED[architecture]
+    device = DeviceLimits(architecture, 100, shared - 1024, shared)
+    builds = {}
+    for workload, config in itertools.product(workloads, configs):
+        if workload.case.operator in variant.kernels:
+            plan = variant.plan(workload.problem(config, device.has_tensor_cores), device)
+            builds[instantiation(plan)] = (plan.kernel, f"{workload.name} {config}")
+    spills = {
+        label: (kernel, spilled_bytes(text, architecture))
+        for text, (kernel, label) in builds.items()
+    }
+    assert not {label: size for label, (kernel, size) in spills.items() if size and kernel.tuned}
+    return {kernel for kernel, _ in builds.values()}
+
+
+@pytest.mark.parametrize("architecture", SHARED)
+@pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
+def test_every_kernel_on_every_architecture(variant, architecture, request):
+    deep = request.config.getoption("deep")
+    workloads = load_workloads() if deep else select_workloads(SAMPLE)
+    built = assert_compile(variant, architecture, workloads, CONFIGS if deep else SAMPLE_CONFIGS)
+    assert built == set(itertools.chain(*variant.kernels.values()))
+
+
+@pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nhwc"])
+@pytest.mark.parametrize("variant", ["register", "fused"])
+def test_every_workload_on_the_h100(variant, config):
+    assert assert_compile(VARIANTS[variant], 90, load_workloads(), [config])
+
+
+def test_a_spill_is_seen():
+    (workload,) = select_workloads(["kb86"])
+    plan = VARIANTS["fused"].plan(workload.problem("float32/nchw"), DeviceLimits())
+    starved = replace(plan, constants=plan.constants | {"kMinBlocks": 8})
+    assert spilled_bytes(instantiation(starved), 90) > 0
+
+
+def test_every_kernel_file_belongs_to_a_variant():
+    used = {
+        kernel.file for it in VARIANTS.values() for kernel in itertools.chain(*it.kernels.values())
+    }
+    assert used == {name for name in kernel_files() if name.endswith(".cu")}
+
+
+def test_inline_ptx_stays_behind_the_primitives():
+    users = [
+        name
+        for name, text in kernel_files().items()
+        if re.search(r"\basm\b|reinterpret_cast", text)
+    ]
+    assert users == ["primitives.cuh"]
+
+
+def test_a_build_error_shows_the_compilers_message():
+    with pytest.raises(BuildError, match=r'instantiation.cu\(1\): error: identifier "nonsense"'):
+        nvrtc.cubin("__global__ void broken() { nonsense(); }", 90)
