@@ -37,6 +37,9 @@ def sanitize(session: nox.Session, tool: str) -> None:
     install(session, "test")
     session.run(
         *("compute-sanitizer", f"--tool={tool}", "--error-exitcode=1", "--target-processes=all"),
+        # cuda-bindings probes the driver for newer entry points, and each miss would be an error.
+        "--report-api-errors=no",
+        "--show-backtrace=device",
         "--kernel-name=regex=_(depthwise|pointwise|separable)",
         *(*PYTEST, "property_tests/test_forward.py", "-k", "every_kernel", "--no-guards"),
         *session.posargs,

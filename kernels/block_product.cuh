@@ -107,7 +107,8 @@ struct BlockProduct {
   // Calls visit(first output, shared-memory destination) for this thread's share of a chunk. Work
   // past the end repeats the last channel or patch, since a branch would serialise the loads.
   template <int kUnrolled, class Visit>
-  static SEPCONV_DEVICE void for_each_patch(const Grid& patches, Index first_patch, int chunk, Visit visit) {
+  static SEPCONV_DEVICE void for_each_patch(const Grid& patches, Index first_patch, int chunk,
+                                            Visit visit) {
     constexpr int kItems = kWords * kPatches;
     const u32 thread = unhoisted(threadIdx.x) % kMaxThreads;
 #pragma unroll kUnrolled
@@ -122,13 +123,16 @@ struct BlockProduct {
     }
   }
 
-  static SEPCONV_DEVICE void stage_inputs(const Call& call, const Grid& patches, Index first_patch, int chunk) {
-    for_each_patch<Config::kItemsInFlight>(patches, first_patch, chunk,
+  static SEPCONV_DEVICE void stage_inputs(const Call& call, const Grid& patches, Index first_patch,
+                                          int chunk) {
+    for_each_patch<Config::kItemsInFlight>(
+        patches, first_patch, chunk,
         [&](Position at, Shared<u32> destination) { stage_patch(call, at, destination); });
   }
 
   // A block loads nothing while it multiplies and stores, so it has the L2 cache fetch ahead.
-  static SEPCONV_DEVICE void prefetch_inputs(const Call& call, const Grid& patches, Index first_patch, int chunk) {
+  static SEPCONV_DEVICE void prefetch_inputs(const Call& call, const Grid& patches,
+                                             Index first_patch, int chunk) {
     if (first_patch >= Index(patches.count)) return;
     for_each_patch<1>(patches, first_patch, chunk, [&](Position at, Shared<u32>) {
 #pragma unroll
@@ -202,16 +206,17 @@ struct BlockProduct {
         if (!Config::kKeepsWeights || first_patch == start) {
           stage_weights(call, first_channel, chunk);
         }
-        const bool is_last = chunk == chunks - 1;
-        if constexpr (Config::kPrefetches == 2) prefetch_inputs(call, tiling.patches, first_patch + (is_last ? step : 0), is_last ? 0 : chunk + 1);
         stage_inputs(call, tiling.patches, first_patch, chunk);
-        if constexpr (Config::kPrefetches == 1) prefetch_inputs(call, tiling.patches, first_patch + (is_last ? step : 0), is_last ? 0 : chunk + 1);
+        if constexpr (Config::kPrefetches) {
+          prefetch_inputs(call, tiling.patches, first_patch + step, chunk);
+        }
         __syncthreads();  // both operands are complete
         warp.template add<kWords, kWeightPitch, kInputPitch>(
             weights(chunk) + warp_channel * kWeightPitch, inputs() + warp_slot);
         __syncthreads();  // every warp has read them before they are replaced
       }
-      store(call, tiling.patches, first_patch, unhoisted(warp_slot), unhoisted(first_channel + warp_channel), warp);
+      store(call, tiling.patches, first_patch, unhoisted(warp_slot),
+            unhoisted(first_channel + warp_channel), warp);
     }
   }
 };

@@ -68,8 +68,8 @@ def product_candidates(problem: Problem, device: DeviceLimits) -> Candidates:
     choices: dict[str, list[Any]] = {
         "patch": [Patch(2, 4), Patch(4, 4)] if problem.depthwise else [rule.patch],
         "items_in_flight": [1, 2] if problem.depthwise else [8],
-        "block_tiles": [2, 4, 8, 1024],
-        "prefetches": [0, 1, 2],
+        "block_tiles": [2, 4, 1024],
+        "prefetches": [False, True],
     }
     for values in itertools.product(*choices.values()):
         tile = rule._replace(**dict(zip(choices, values, strict=True)))

@@ -1,5 +1,6 @@
 """The path every call takes: tracing, autocast and autograd around the dispatched route."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,13 +35,11 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 
     # A residual that autocast leaves in a wider type is added in that type, as PyTorch would.
-    keeps_residual_type = False
     if torch._C._is_any_autocast_enabled():
         operands = _autocast(operands)
         residual = operands.residual
-        keeps_residual_type = residual is not None and residual.dtype != operands.input.dtype
-    if keeps_residual_type:
-        return _finish_apart(operands, options, variant)
+        if residual is not None and residual.dtype != operands.input.dtype:
+            return _finish_apart(operands, options, variant)
 
     route = None if compiling or variant is None else route_for(operands, options, variant)
     if isinstance(route, TwoStages):
@@ -67,33 +66,33 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        operands, options = Operands(*ctx.saved_tensors), ctx.options
-        needed = ctx.needs_input_grad[3:]
+        operands, needed = Operands(*ctx.saved_tensors), ctx.needs_input_grad[3:]
+        gradients: tuple[Tensor | None, ...]
         if operands.pointwise_weight is None:
-            return (
-                None,
-                None,
-                None,
-                *depthwise_gradients(grad, operands, options, needed[:3]),
-                None,
-                None,
-            )
+            gradients = (*depthwise_gradients(grad, operands, ctx.options, needed[:3]), None, None)
+        elif operands.depthwise_weight is None:
+            grad_input, *pointwise = pointwise_gradients(grad, operands, (needed[0], *needed[3:]))
+            gradients = (grad_input, None, None, *pointwise)
+        else:
+            gradients = _fused_gradients(grad, operands, ctx.options, ctx.variant, needed)
+        return None, None, None, *gradients
 
-        # A fused call stored no intermediate, so it is computed again.
-        activation = None if operands.depthwise_weight is None else options.depthwise_activation
-        sums = operands.input
-        if operands.depthwise_weight is not None:
-            with torch.autocast(grad.device.type, enabled=False):
-                plain = options._replace(depthwise_activation=None)
-                sums = convolve(operands.depthwise_stage(), plain, ctx.variant)
-        stage = operands.pointwise_stage(activate(sums, activation))
-        grad_sums, *pointwise = pointwise_gradients(grad, stage, (any(needed[:3]), *needed[3:]))
-        if operands.depthwise_weight is None or grad_sums is None:
-            return None, None, None, grad_sums, None, None, *pointwise
-        if activation is not None:
-            grad_sums = ACTIVATIONS[activation].backward(grad_sums, sums)
-        depthwise = depthwise_gradients(grad_sums, operands, options, needed[:3])
-        return None, None, None, *depthwise, *pointwise
+
+def _fused_gradients(
+    grad: Tensor, operands: Operands, options: Options, variant: str | None, needed: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    """A fused call stored no intermediate, so it is computed again."""
+    activation = options.depthwise_activation
+    with torch.autocast(grad.device.type, enabled=False):
+        plain = options._replace(depthwise_activation=None)
+        sums = convolve(operands.depthwise_stage(), plain, variant)
+    stage = operands.pointwise_stage(activate(sums, activation))
+    grad_sums, *pointwise = pointwise_gradients(grad, stage, (any(needed[:3]), *needed[3:]))
+    if grad_sums is None:
+        return None, None, None, *pointwise
+    if activation is not None:
+        grad_sums = ACTIVATIONS[activation].backward(grad_sums, sums)
+    return *depthwise_gradients(grad_sums, operands, options, needed[:3]), *pointwise
 
 
 def _forward(

@@ -43,7 +43,6 @@ def _promised_strides(operands: Operands, shape: Sequence[int]) -> Shape:
     )
 
 
-@torch.library.impl(_library, "convolve", "CompositeExplicitAutograd")
 def _run(*arguments: Any) -> Tensor:
     operands, options = _unpack(arguments)
     output = execute(operands, options, variant_name(arguments[-1]))
@@ -53,8 +52,11 @@ def _run(*arguments: Any) -> Tensor:
     return output
 
 
-@torch.library.register_fake("sepconv::convolve", lib=_library)
 def _predict(*arguments: Any) -> Tensor:
     operands, options = _unpack(arguments)
     shape = convolve_with_pytorch(operands, options).shape
     return operands.input.new_empty_strided(shape, _promised_strides(operands, shape))
+
+
+_library.impl("convolve", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("sepconv::convolve", _predict, lib=_library)

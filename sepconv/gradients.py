@@ -49,7 +49,8 @@ def _backward(
     geometry = (stride, padding, dilation, transposed, output_padding, groups)
     found = torch.ops.aten.convolution_backward(grad, input, weight, bias_shape, *geometry, needed)
     grad_input, grad_weight, grad_bias = [found[i] if needed[i] else None for i in range(3)]
-    if grad_weight is not None and not torch.compiler.is_compiling():
-        if grad_weight.stride() != weight.stride():
-            grad_weight = torch.empty_like(weight).copy_(grad_weight)
+    # Dynamo cannot read strides here, and lays the gradients of a compiled model out itself.
+    is_eager = not torch.compiler.is_compiling()
+    if grad_weight is not None and is_eager and grad_weight.stride() != weight.stride():
+        grad_weight = torch.empty_like(weight).copy_(grad_weight)
     return grad_input, grad_weight, grad_bias

@@ -81,10 +81,8 @@ class DepthwiseConv2d(_Conv2d):
     def _prepare(self, input: Tensor) -> tuple[Tensor, tuple[int, ...] | str]:
         """The input and the zero padding that give this layer's result."""
         # The function would take fewer channels for a larger multiplier.
-        is_image = (
-            isinstance(input, Tensor) and input.dim() in (3, 4) and not torch.jit.is_tracing()
-        )
-        if is_image and input.shape[-3] != self.groups:
+        is_image = isinstance(input, Tensor) and input.dim() in (3, 4)
+        if is_image and not torch.jit.is_tracing() and input.shape[-3] != self.groups:
             raise RuntimeError(
                 f"expected an input with {self.groups} channels, but got {tuple(input.shape)}"
             )
@@ -94,7 +92,7 @@ class DepthwiseConv2d(_Conv2d):
 
 
 class PointwiseConv2d(_Conv2d):
-    """`nn.Conv2d(in_channels, out_channels, 1)`, with an optional residual before the activation."""
+    """`nn.Conv2d(in_channels, out_channels, 1)`, with a residual before the activation."""
 
     def __init__(
         self,

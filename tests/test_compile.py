@@ -1,4 +1,4 @@
-"""Every kernel compiles for every supported GPU, and the tuned ones keep their data in registers."""
+"""Every kernel compiles for every supported GPU, and the tuned ones spill no registers."""
 
 import itertools
 import re

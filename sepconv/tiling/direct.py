@@ -9,14 +9,15 @@ from sepconv.problem import Problem
 from sepconv.tiling.arithmetic import ceil_div, even_share
 from sepconv.tiling.patch import (
     FEW_TAPS,
-    SQUARE_SIDE,
-    tall_patch_rows,
-    launch_bound,
-    row_patch,
+    MANY_TAPS,
     PATCH_PATHS,
+    SQUARE_SIDE,
     Patch,
+    launch_bound,
     patch_constants,
     patch_paths,
+    row_patch,
+    tall_patch_rows,
 )
 
 KERNEL = Kernel(
@@ -29,6 +30,9 @@ KERNEL = Kernel(
 
 
 THREADS = 128
+# With few taps, 128 registers let a thread issue all its loads at once. Left to itself the compiler
+# takes fewer, and loses a tenth of the bandwidth.
+RESIDENT_BLOCKS = 4
 LONG_STRIP = 4  # patches over which a thread spreads the loading of many taps
 BUSY_THREADS = 256  # on each multiprocessor; strips are used only if they leave this many
 
@@ -82,12 +86,13 @@ def plan(problem: Problem, tile: Tile) -> Plan:
         ceil_div(height, strip_rows),
         ceil_div(width, patch.cols),
     )
+    is_light = problem.depthwise.taps * patch.lanes <= MANY_TAPS
     constants = problem_constants(problem) | patch_constants(problem, patch)
     constants |= {
         "Index": index_type(math.prod(strips)),
         "kThreads": THREADS,
         "kWalks": problem.depthwise.taps > FEW_TAPS or tile.strip_patches > 1,
-        "kMinBlocks": launch_bound(problem),
+        "kMinBlocks": RESIDENT_BLOCKS if is_light else launch_bound(problem),
     }
     return Plan(
         KERNEL,

@@ -7,13 +7,14 @@ from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
 from sepconv.tiling.patch import (
-    launch_bound,
-    row_patch,
-    store_vector,
+    MANY_TAPS,
     PATCH_PATHS,
     Patch,
+    launch_bound,
     patch_constants,
     patch_paths,
+    row_patch,
+    store_vector,
 )
 
 KERNEL = Kernel(
@@ -25,7 +26,6 @@ KERNEL = Kernel(
 )
 MAX_THREADS = 128
 MIN_BLOCKS = 4  # for each multiprocessor, where the problem has that much work
-MANY_TAPS = 25  # from here arithmetic is the limit, and staging the output only adds to it
 
 
 class Tile(NamedTuple):
@@ -53,6 +53,7 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
         return None
     assert problem.depthwise is not None
     patch = row_patch(problem)
+    # Staging turns ragged stores into whole vectors, at a cost in instructions.
     stages = store_vector(problem, patch) < patch.cols and problem.depthwise.taps < MANY_TAPS
     # One patch for each thread: small blocks overlap one's copy with another's arithmetic.
     outputs = problem.output.elements // (MIN_BLOCKS * device.multiprocessors)

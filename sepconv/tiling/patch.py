@@ -8,6 +8,7 @@ from sepconv.problem import Axis, Problem
 from sepconv.tiling.arithmetic import even_share, largest_divisor
 
 FEW_TAPS = 9  # up to here memory is the limit, and a small patch is as good as a large one
+MANY_TAPS = 25  # from here arithmetic is the limit
 SQUARE_SIDE = 4
 MAX_SHARING_STRIDE = 4  # further apart, neighbouring outputs have too few inputs in common
 MAX_BLOCK_TAPS = 52  # a tap block stays in registers; this admits 7x7 and 1x51
@@ -30,21 +31,22 @@ class Patch(NamedTuple):
 def row_patch(problem: Problem) -> Patch:
     """The patch for an input whose rows are dense."""
     assert problem.depthwise is not None
-    height, width = problem.output.shape[2:]
+    depthwise, (height, width) = problem.depthwise, problem.output.shape[2:]
     vector = problem.input.vector_along(3, problem.element_bytes)
+    rows = even_share(height, SQUARE_SIDE)
     if vector == 1 and height < SQUARE_SIDE:
-        # An odd step between threads keeps their single loads in different banks.
-        patch = Patch(height, min(width, 7))
-    elif problem.depthwise.taps <= FEW_TAPS:
-        patch = Patch(even_share(height, SQUARE_SIDE), SQUARE_SIDE)
-    elif problem.depthwise.cols.taps > FEW_TAPS and vector != SQUARE_SIDE:
-        # Each row of a wide filter is a pass of its own, so only a wide patch reuses its inputs.
-        patch = Patch(even_share(height, SQUARE_SIDE), 2 * SQUARE_SIDE)
-    elif problem.depthwise.cols.taps > FEW_TAPS:
-        patch = Patch(even_share(height, SQUARE_SIDE), SQUARE_SIDE)
+        cols = min(width, 7)  # an odd step between threads spreads single loads over the banks
+    elif depthwise.cols.stride > 1 and depthwise.taps <= MANY_TAPS:
+        cols = 2  # outputs share few inputs, and more threads keep more loads in flight
+    elif depthwise.taps <= FEW_TAPS:
+        cols = max(SQUARE_SIDE, vector)
+    elif depthwise.cols.taps > FEW_TAPS:
+        # Each row of a wide filter is a pass of its own, so only width reuses inputs. A patch of
+        # two 16-byte vectors would put neighbouring threads on the same banks.
+        cols = SQUARE_SIDE if vector == SQUARE_SIDE else 2 * SQUARE_SIDE
     else:
-        patch = Patch(tall_patch_rows(height), 3 if vector == 1 else min(vector, SQUARE_SIDE))
-    return patch.fitted(problem)
+        rows, cols = tall_patch_rows(height), 3 if vector == 1 else min(vector, SQUARE_SIDE)
+    return Patch(rows, cols).fitted(problem)
 
 
 def tall_patch_rows(height: int) -> int:

@@ -21,7 +21,7 @@ from sepconv.tiling.arithmetic import (
     power_of_two_above,
     round_up,
 )
-from sepconv.tiling.patch import Patch, patch_constants, patch_paths
+from sepconv.tiling.patch import FEW_TAPS, Patch, patch_constants, patch_paths
 
 # The shape of kernels/warp_product.cuh
 TILE_CHANNELS = 16
@@ -30,14 +30,16 @@ STEP_WORDS = 8
 SKEW_WORDS = 4
 RUN_PIXELS = 4
 
-MAX_FUSED_TAPS = 27
-MAX_WARP_TILES = 4
-MAX_BLOCK_TILES = 16
+MAX_WARP_TILES = 4  # 64 sums a thread
+MAX_CHANNEL_TILES = 16  # 256 output channels a block
 CHUNK_WORDS = 32
-LONG_CHUNK_WORDS = 64
+LONG_CHUNK_WORDS = 64  # where it saves the second chunk, or many warps share it
+MAX_FUSED_TAPS = 27  # in a tap block, which competes with the sums for registers
 # Warps along the channels: (warps along the pixels, blocks on a multiprocessor)
 BLOCKS = {1: (4, 4), 2: (4, 2), 4: (2, 2)}  # 128 registers a thread
 ROOMY_BLOCKS = {1: (4, 3), 2: (3, 2), 4: (3, 1)}  # 168
+# More tiles a block would save staging weights, but long-lived blocks drift apart until the halo
+# that one has read is no longer in the L2 cache for its neighbour.
 BLOCK_TILES = 4
 
 PATHS = (
@@ -50,6 +52,7 @@ PATHS = (
     "channel_tiles",
     "several_tiles_per_block",
     "dense_channels",
+    "prefetches",
 )
 
 
@@ -61,8 +64,8 @@ class Tile(NamedTuple):
     chunk_words: int
     items_in_flight: int
     resident_blocks: int  # on each multiprocessor
-    block_tiles: int  # the most tiles of pixels that one block works through
-    prefetches: int = 1
+    block_tiles: int  # roughly how many tiles of pixels one block works through
+    prefetches: bool
 
     @property
     def channels(self) -> int:
@@ -89,7 +92,7 @@ def _word_channels(problem: Problem, tensor_cores: bool) -> int:
 
 def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> Tile:
     """One block covers as many output channels as it can, so that its inputs are staged once."""
-    tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), MAX_BLOCK_TILES)
+    tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), MAX_CHANNEL_TILES)
     channel_warps = power_of_two_above(ceil_div(tiles, MAX_WARP_TILES))
     warp_tiles = ceil_div(tiles, channel_warps)
     words = words_of(problem, tensor_cores)
@@ -107,12 +110,24 @@ def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> T
     )
     pixel_warps, blocks = (ROOMY_BLOCKS if needs_room else BLOCKS)[channel_warps]
 
+    # Where stores outweigh loads, a block spends most of its time with no load in flight.
+    prefetches = words <= chunk_words and problem.output.shape[1] > problem.intermediate.shape[1]
     patch, in_flight = Patch(1, RUN_PIXELS), 8
     if problem.depthwise:
         rows = min(RUN_PIXELS // word_channels, power_of_two_above(problem.output.shape[2]))
-        patch, in_flight = Patch(rows, RUN_PIXELS).fitted(problem), 1
+        patch = Patch(rows, RUN_PIXELS).fitted(problem)
+        has_small_items = problem.depthwise.taps <= FEW_TAPS and problem.depthwise.rows.stride == 1
+        in_flight = 2 if prefetches and has_small_items and not problem.channels_last else 1
     tile = Tile(
-        patch, warp_tiles, channel_warps, pixel_warps, chunk_words, in_flight, blocks, BLOCK_TILES
+        patch,
+        warp_tiles,
+        channel_warps,
+        pixel_warps,
+        chunk_words,
+        in_flight,
+        blocks,
+        BLOCK_TILES,
+        prefetches,
     )
     while sum(_buffer_bytes(tile)) > device.block_shared_bytes:
         tile = tile._replace(chunk_words=round_up(tile.chunk_words // 2, STEP_WORDS))
@@ -178,6 +193,7 @@ def plan(
         "channel_tiles": channel_tiles > 1,
         "several_tiles_per_block": pixel_blocks < pixel_tiles,
         "dense_channels": dense_channels,
+        "prefetches": tile.prefetches and pixel_blocks < pixel_tiles,
     }
     return Plan(
         kernel,
@@ -192,7 +208,9 @@ def plan(
 
 def _source_constants(problem: Problem, patch: Patch) -> Constants:
     if problem.depthwise:
-        return patch_constants(problem, patch, MAX_FUSED_TAPS)
+        # In NHWC a thread keeps to one word of channels, and holds the taps of all of them.
+        filters = 4 // problem.element_bytes if problem.channels_last else 1
+        return patch_constants(problem, patch, MAX_FUSED_TAPS // filters)
     return {
         "kPatchRows": 1,
         "kPatchCols": patch.cols,

@@ -36,7 +36,7 @@ def _why_pytorch_is_faster(problem: Problem, device: DeviceLimits) -> str | None
     if passes == 0:
         is_narrow = channels <= NARROW_CHANNELS and vectorised
         return None if is_narrow else "cuDNN is at least as fast on a plain matrix product"
-    if not (vectorised or problem.channels_last or passes > 1):
+    if not (vectorised or problem.channels_last or (passes > 1 and channels <= NARROW_CHANNELS)):
         return "cuDNN is faster on planes with an odd number of pixels"
     if channels <= SHORT_SUM_CHANNELS:
         return None
@@ -64,7 +64,7 @@ def _fusing_pays(problem: Problem, device: DeviceLimits) -> bool:
             problem.channels_last or _has_vector_stores(problem)
         )
     if problem.channels_last:
-        return out_channels <= SHORT_SUM_CHANNELS
+        return max(problem.intermediate.shape[1], out_channels) <= SHORT_SUM_CHANNELS
     return out_channels <= BARE_FUSED_CHANNELS and _has_vector_stores(problem)
 
 

@@ -3,8 +3,7 @@
 from sepconv.plan import DeviceLimits, Kernel, Plan
 from sepconv.problem import Problem
 from sepconv.tiling import direct, flat, product
-from sepconv.tiling.flat import MANY_TAPS
-from sepconv.tiling.patch import MAX_BLOCK_TAPS
+from sepconv.tiling.patch import MANY_TAPS, MAX_BLOCK_TAPS
 from sepconv.variants.variant import Variant
 
 POINTWISE = Kernel("register_pointwise", "pointwise.cu", "Pointwise", product.PATHS, tuned=True)

@@ -48,7 +48,9 @@ def check_case(
                 stepwise=not all_ours,
                 exact=all_ours and case.data == "integers",
             )
-            on_cpu = operands._make(None if t is None else t.cpu() for t in operands)
+            on_cpu = Operands(
+                operands.input.cpu(), *(t if t is None else t.cpu() for t in operands[1:])
+            )
             assert_matches(actual, expect(on_cpu, case.options, arithmetic))
             if all_ours:
                 _assert_layout(actual, operands)

@@ -120,7 +120,7 @@ def cases_reaching(
 
 
 def _affordable(case: Case) -> Case:
-    """The case with its largest dimensions halved, and padded to fit the filter, until it is quick."""
+    """Halves the largest dimension, padding it to fit the filter, until the case is quick."""
     while not _is_quick(case):
         shape = list(case.input_shape)
         weights = (8, 0.1 if case.operator != "depthwise" else 1, 1, 1)  # the batch goes first

@@ -1,0 +1,126 @@
+"""The benchmark's arithmetic, stored results, report and command line."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from sepconv.bench import measure
+from sepconv.bench.floor import floor_us
+from sepconv.bench.report import render
+from sepconv.bench.results import Cell, Measurement, Results, Run, load_results
+from sepconv.bench.workloads import select_workloads
+from sepconv.cli import main
+
+REPORTS = Path(__file__).parents[1] / "reports"
+
+
+def cell(name, auto_us, **changes):
+    peers = {"eager": Measurement(400.0), "compile": Measurement(200.0)}
+    variants = {"auto": Measurement(auto_us, kernels=["register_depthwise_flat", "torch"])}
+    return replace(
+        Cell("then", "group", name, "float32/nchw", "1x1", 10, peers, variants), **changes
+    )
+
+
+def results(*cells):
+    return Results("Some GPU", {"then": Run("then", {}, 3e12)}, list(cells))
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delenv("SEPCONV_EMULATE")
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "expected"),
+    [
+        ("kb82", "float32/nchw", 4 * 16 * 64 * (512**2 + 510**2) / 3e6),
+        ("replknet_k27", "float32/nchw", 64 * 512 * 14**4 / 33.5e6),  # no tap over padding counts
+        ("mobilenetv1_14", "bfloat16/nhwc", 2 * 2 * 128 * 512 * 14**2 / 3e6),
+    ],
+)
+def test_floor(name, config, expected):
+    (workload,) = select_workloads([name])
+    assert floor_us(workload.problem(config), 3e12, 90) == pytest.approx(expected)
+
+
+def test_the_report_uses_the_faster_peer_and_shows_losses_and_hand_overs():
+    report = render(results(cell("wins", 25.0), cell("loses", 400.0)))
+    assert "| group | **2.00x**, 10% (2) |" in report
+    assert "| loses (group) | float32/nchw | 0.50x | register_depthwise_flat + PyTorch |" in report
+
+
+def test_stored_text_stays_text():
+    assert r"a\|b \<script\> \[x\](y) \*" in render(results(cell("a|b\n<script> [x](y) *", 1.0)))
+
+
+def test_a_new_cell_replaces_only_its_own_row(tmp_path):
+    stored = results(cell("a", 1.0), cell("b", 2.0), cell("a", 3.0, group="other"))
+    stored.runs["now"] = Run("now", {}, 3e12)
+    stored.put(cell("a", 9.0, run="now"))
+    stored.save(tmp_path / "gpu.json")
+    assert load_results(tmp_path / "gpu.json") == stored
+    assert [(it.run, it.variants["auto"].us) for it in stored.cells] == [
+        ("now", 9),
+        ("then", 2),
+        ("then", 3),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{", "not a sepconv results file"),
+        ("[]", "not a sepconv"),
+        ('{"format": 2}', "has format 2"),
+    ],
+)
+def test_an_unreadable_results_file_is_named_and_left_alone(tmp_path, capsys, content, message):
+    (tmp_path / "gpu.json").write_text(content)
+    assert main(["report", "--reports", str(tmp_path)]) == 2
+    assert message in capsys.readouterr().err
+    assert (tmp_path / "gpu.json").read_text() == content
+
+
+def test_an_unknown_workload_lists_the_known_ones(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["bench", "--workload", "kb99"])
+    assert "no workload matches 'kb99'; choose from kernelbench" in capsys.readouterr().err
+
+
+def test_committed_reports_match_their_results():
+    sources = list(REPORTS.glob("*.json"))
+    assert sources
+    for source in sources:
+        assert source.with_suffix(".md").read_text() == render(load_results(source))
+
+
+def test_without_a_gpu_nothing_is_timed(no_gpu, tmp_path, capsys):
+    source = Path(shutil.copy(next(REPORTS.glob("*.json")), tmp_path))
+    before = source.read_bytes()
+    assert main(["bench", "--workload", "kb86", "--reports", str(tmp_path)]) == 0
+    output = capsys.readouterr().out
+    assert "naive ok, tiled ok, register ok, fused ok" in output and "nothing was timed" in output
+    assert source.read_bytes() == before and source.with_suffix(".md").exists()
+
+
+def test_a_wrong_result_fails_the_run(no_gpu, tmp_path, capsys, monkeypatch):
+    right = measure.call_public_function
+    monkeypatch.setattr(measure, "call_public_function", lambda *call: 1.001 * right(*call))
+    assert main(["bench", "--workload", "kb83", "--reports", str(tmp_path)]) == 1
+    assert "naive wrong result" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+def test_a_run_on_the_gpu_stores_every_variant(tmp_path):
+    assert main(["bench", "--workload", "shufflenet_28", "--reports", str(tmp_path)]) == 0
+    (path,) = tmp_path.glob("*.json")
+    depthwise, separable = json.loads(path.read_text())["cells"]
+    assert depthwise["variants"]["tiled"]["kernels"] == ["tiled_depthwise"]
+    assert separable["variants"]["fused"]["kernels"] == ["fused_separable"]
+    assert list(separable["peers"]) == ["eager", "compile"]
