@@ -4,7 +4,9 @@ import itertools
 import os
 import platform
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -16,6 +18,9 @@ from sepconv.bench.measure import WRONG, check, measure_cell, variants_for
 from sepconv.bench.results import Measurement, Results, Run, load_results, results_path
 from sepconv.bench.timing import measure_bandwidth
 from sepconv.bench.workloads import Workload, load_workloads
+from sepconv.plan import DeviceLimits
+from sepconv.runtime.source import instantiation
+from sepconv.variants import plans_of
 from sepconv.verify.check import backend_of
 
 _EMULATED_CHANNELS, _EMULATED_SIZE = 8, 16
@@ -23,7 +28,7 @@ _EMULATED_CHANNELS, _EMULATED_SIZE = 8, 16
 
 def run_on_gpu(workloads: Sequence[Workload], configs: Sequence[str], folder: Path) -> int:
     """Saves after every cell, beside the stored cells that this run does not measure."""
-    backend_of(torch.device("cuda"))
+    limits = backend_of(torch.device("cuda")).limits
     gpu = torch.cuda.get_device_name()
     path = results_path(folder, gpu)
     results = load_results(path) if path.exists() else Results(gpu)
@@ -33,6 +38,7 @@ def run_on_gpu(workloads: Sequence[Workload], configs: Sequence[str], folder: Pa
 
     wrong = 0
     cells = list(itertools.product(configs, workloads))
+    _build_in_parallel(cells, limits)
     for number, (config, workload) in enumerate(cells, 1):
         cell = measure_cell(workload, config, run)
         results.put(cell)
@@ -63,6 +69,19 @@ def run_on_emulator(workloads: Sequence[Workload], configs: Sequence[str]) -> in
             verdicts = ", ".join(f"{name} {it.failure or 'ok'}" for name, it in checks.items())
             print(f"{small.name} {config}: {verdicts}", flush=True)
     return wrong
+
+
+def _build_in_parallel(cells: Sequence[tuple[str, Workload]], limits: DeviceLimits) -> None:
+    from sepconv.runtime import nvrtc
+
+    sources = {
+        instantiation(plan)
+        for config, workload in cells
+        for variant in variants_for(workload)
+        for plan in plans_of(variant, workload.problem(config, limits.has_tensor_cores), limits)
+    }
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(partial(nvrtc.cubin, architecture=limits.architecture), sources))
 
 
 def _count_wrong(measurements: Iterable[Measurement]) -> int:

@@ -102,12 +102,14 @@ def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> T
 
     word_channels = _word_channels(problem, tensor_cores)
 
-    # With several chunks, the sums stay in registers while each chunk is staged. That is too tight
-    # with two patches to a word, and from sm_100 on, where the same code takes more registers.
+    # With several chunks, the sums stay in registers while each chunk is staged. Beside a depthwise
+    # stage that fits in 128 registers only for TF32, and from sm_100 on the same code takes more.
     is_crowded = words > chunk_words and warp_tiles > MAX_WARP_TILES // 2
-    needs_room = (is_crowded and word_channels == 2 and problem.depthwise is not None) or (
-        device.architecture >= 100 and (is_crowded or not tensor_cores)
-    )
+    if device.architecture >= 100:
+        needs_room = is_crowded or not tensor_cores
+    else:
+        is_tf32 = tensor_cores and word_channels == 1
+        needs_room = is_crowded and problem.depthwise is not None and not is_tf32
     pixel_warps, blocks = (ROOMY_BLOCKS if needs_room else BLOCKS)[channel_warps]
 
     # Where stores outweigh loads, a block spends most of its time with no load in flight.

@@ -72,6 +72,14 @@ def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | N
     )
 
 
+def plans_of(requested: str, problem: Problem, device: DeviceLimits) -> list[Plan]:
+    """The launches that the problem would make."""
+    choice = choose(requested, problem, device)
+    if choice is None:
+        return [plan for stage in problem.stages() for plan in plans_of(requested, stage, device)]
+    return [] if choice.plan is None else [choice.plan]
+
+
 def _forced(name: str, problem: Problem) -> tuple[str, str] | None:
     operator = problem.operator
     if name == "torch" or (name in VARIANTS and operator in VARIANTS[name].kernels):

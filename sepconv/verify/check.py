@@ -11,10 +11,9 @@ from sepconv.describe import describe
 from sepconv.dispatch import forget_routes
 from sepconv.errors import BuildError
 from sepconv.plan import DeviceLimits, Plan
-from sepconv.problem import Problem
 from sepconv.recording import Call, record
 from sepconv.request import Operands
-from sepconv.variants import choose
+from sepconv.variants import plans_of
 from sepconv.verify.cases import Case, CaseTensors, call_public_function
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
 from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs
@@ -69,14 +68,8 @@ def plans_for(case: Case, variant: str, limits: DeviceLimits) -> list[Plan]:
     """The launches that a case would make, found without building anything."""
     limits = limits_for(case, limits)
     operands = CaseTensors(case, torch.device("cpu")).operands
-
-    def plans(problem: Problem) -> list[Plan]:
-        choice = choose(variant, problem, limits)
-        if choice is None:
-            return [plan for stage in problem.stages() for plan in plans(stage)]
-        return [] if choice.plan is None else [choice.plan]
-
-    return plans(describe(operands, case.options, case.tf32 and limits.has_tensor_cores))
+    problem = describe(operands, case.options, case.tf32 and limits.has_tensor_cores)
+    return plans_of(variant, problem, limits)
 
 
 def limits_for(case: Case, limits: DeviceLimits) -> DeviceLimits:
