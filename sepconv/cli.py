@@ -35,11 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
 
     for report in reports:
-        print(f"Wrote {report} from {report.with_suffix('.json')}")
+        print(f"Wrote {report} from the results in {report.with_suffix('.json')}")
     if not reports:
         print(f"There are no results in {arguments.reports} to make a report from.")
     if arguments.command == "bench" and not torch.cuda.is_available():
-        print("There is no GPU, so nothing was timed. The reports show stored results.")
+        print("There is no GPU, so nothing was timed.")
     if wrong:
         print(f"sepconv: {wrong} results were WRONG", file=sys.stderr)
     return 1 if wrong else 0

@@ -9,7 +9,8 @@ from torch.autograd import forward_ad
 
 from sepconv.activations import ACTIVATIONS, activate
 from sepconv.custom_op import call_operator
-from sepconv.dispatch import HandOver, Launch, TwoStages, route_for
+from sepconv.describe import check_types_and_devices
+from sepconv.dispatch import HandOver, Launch, Route, TwoStages, route_for
 from sepconv.gradients import depthwise_gradients, pointwise_gradients
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
 from sepconv.request import Operands, Options
@@ -34,22 +35,26 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
     if operands[0].dim() == 3:
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 
-    # A residual that autocast leaves in a wider type is added in that type, as PyTorch would.
-    if torch._C._is_any_autocast_enabled():
+    if torch._C._is_any_autocast_enabled() and _is_autocast(operands[0]):
         operands = _autocast(operands)
-        residual = operands.residual
-        if residual is not None and residual.dtype != operands.input.dtype:
+        # Autocast leaves the residual alone, so PyTorch adds it in the wider type.
+        if operands.residual is not None and operands.residual.dtype != operands.input.dtype:
             return _finish_apart(operands, options, variant)
+    if compiling:
+        check_types_and_devices(operands)
 
     route = None if compiling or variant is None else route_for(operands, options, variant)
+    if isinstance(route, HandOver) or not _needs_gradient(operands):
+        return _forward(route, operands, options, variant)
     if isinstance(route, TwoStages):
         intermediate = convolve(operands.depthwise_stage(), options, variant)
         return convolve(operands.pointwise_stage(intermediate), options, variant)
-    if isinstance(route, HandOver) or not _needs_gradient(operands):
-        return _forward(route, operands, options, variant)
     if operands.residual is not None or _last_activation(operands, options) is not None:
         return _finish_apart(operands, options, variant)
-    output: Tensor = _Convolution.apply(route, options, variant, *operands[:5])
+    tensors: Sequence[Tensor | None] = operands[:5]
+    if compiling:  # Dynamo loses a gradient, or gives up, if one tensor fills two operands
+        tensors = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors]
+    output: Tensor = _Convolution.apply(route, options, variant, *tensors)
     return output
 
 
@@ -60,9 +65,14 @@ class _Convolution(torch.autograd.Function):
     def forward(
         ctx: Any, route: Launch | None, options: Options, variant: str | None, *tensors: Any
     ) -> Tensor:
-        ctx.save_for_backward(*tensors)
+        operands = Operands(*tensors)
+        input, depthwise, depthwise_bias, pointwise, *_ = tensors
+        # Only the intermediate of a fused call needs a bias again.
+        ctx.save_for_backward(
+            input, depthwise, None if pointwise is None else depthwise_bias, pointwise
+        )
         ctx.options, ctx.variant = options, variant
-        return _forward(route, Operands(*tensors), options, variant)
+        return _forward(route, operands, options, variant)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -96,7 +106,7 @@ def _fused_gradients(
 
 
 def _forward(
-    route: Launch | HandOver | None, operands: Operands, options: Options, variant: str | None
+    route: Route | None, operands: Operands, options: Options, variant: str | None
 ) -> Tensor:
     """Under torch.compile there is no route yet: the operator finds one when it runs."""
     if route is None:
@@ -108,7 +118,8 @@ def _finish_apart(operands: Operands, options: Options, variant: str | None) -> 
     """Leaves the residual and the last activation to PyTorch, whose backward needs their input."""
     last = "depthwise_activation" if operands.pointwise_weight is None else "pointwise_activation"
     sums = convolve(operands._replace(residual=None), options._replace(**{last: None}), variant)  # type: ignore[arg-type]
-    return finish_with_pytorch(sums, operands.residual, _last_activation(operands, options))
+    residual = None if operands.residual is None else operands.residual.expand_as(sums)
+    return finish_with_pytorch(sums, residual, _last_activation(operands, options))
 
 
 def _last_activation(operands: Operands, options: Options) -> str | None:
@@ -140,11 +151,12 @@ def _needs_gradient(operands: Operands) -> bool:
     return False
 
 
+def _is_autocast(input: Tensor) -> bool:
+    return not input.is_meta and torch.is_autocast_enabled(input.device.type)
+
+
 def _autocast(operands: Operands) -> Operands:
-    device = operands.input.device.type
-    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
-        return operands
-    dtype = torch.get_autocast_dtype(device)
+    dtype = torch.get_autocast_dtype(operands.input.device.type)
 
     def cast(tensor: Any) -> Any:
         eligible = tensor is not None and tensor.is_floating_point()

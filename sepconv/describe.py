@@ -16,18 +16,23 @@ def describe(operands: Operands, options: Options, tf32: bool) -> Problem:
         raise RuntimeError(f"input must be (N, C, H, W) or (C, H, W), but got {_shape(input)}")
     if 0 in input.shape[2:] and 0 not in input.shape[:2]:
         raise RuntimeError(f"only the batch of an input may be empty, but got {_shape(input)}")
-    for name, tensor in zip(Operands._fields, operands, strict=True):
-        if tensor is not None and (tensor.dtype, tensor.device) != (input.dtype, input.device):
-            raise RuntimeError(
-                f"input is {input.dtype} on {input.device}, but {name} is {tensor.dtype} on "
-                f"{tensor.device}; they must have the same type and device"
-            )
+    check_types_and_devices(operands)
 
     problem = Problem(input.dtype, _view(input), _depthwise(operands, options), None)
     if operands.pointwise_weight is None:
         return problem
     tf32 = tf32 and input.dtype.itemsize == 4
     return replace(problem, pointwise=_pointwise(operands, options, problem.intermediate, tf32))
+
+
+def check_types_and_devices(operands: Operands) -> None:
+    input = operands.input
+    for name, tensor in zip(Operands._fields, operands, strict=True):
+        if tensor is not None and (tensor.dtype, tensor.device) != (input.dtype, input.device):
+            raise RuntimeError(
+                f"input is {input.dtype} on {input.device}, but {name} is {tensor.dtype} on "
+                f"{tensor.device}; they must have the same type and device"
+            )
 
 
 def padding_of(options: Options, filter_size: Pair) -> tuple[Pair, Pair]:

@@ -104,8 +104,9 @@ def forget_routes() -> None:
 
 
 def _signature(tensor: Tensor) -> tuple[Any, ...]:
-    misalignment = tensor.data_ptr() % VECTOR_BYTES
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment, tensor.is_neg()
+    pointer = tensor.data_ptr()
+    misalignment = pointer % VECTOR_BYTES if pointer and not tensor.is_neg() else None
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment
 
 
 def _new_route(
@@ -119,8 +120,8 @@ def _new_route(
         if device.type == "cuda" and variant != "torch":
             _report_unused_gpu(backend, variant)
         return HandOver(backend)
-    if any(tensor is not None and tensor.is_neg() for tensor in operands):
-        return HandOver("a tensor is a negated view, whose memory holds the opposite sign")
+    if any(t is not None and t.numel() and (t.is_neg() or not t.data_ptr()) for t in operands):
+        return HandOver("a tensor's values are not those in its memory")
 
     choice = choose(variant, problem, backend.limits)
     if choice is None:

@@ -22,7 +22,7 @@ def depthwise_conv2d(
 
     The weight is `(C * multiplier, 1, height, width)`.
     """
-    _require(input, weight)
+    _require(input, weight, optional=(bias,))
     options = _options(stride, padding, dilation, activation, None)
     return convolve(Operands(input, weight, bias), options, variant)
 
@@ -40,7 +40,7 @@ def pointwise_conv2d(
 
     The weight is `(out_channels, C, 1, 1)`, and the residual broadcasts to the output.
     """
-    _require(input, weight)
+    _require(input, weight, optional=(bias, residual))
     check_activation(activation)
     operands = Operands(input, None, None, weight, bias, residual)
     return convolve(operands, Options(pointwise_activation=activation), variant)
@@ -62,7 +62,12 @@ def separable_conv2d(
     variant: str | None = None,
 ) -> Tensor:
     """`depthwise_conv2d` with `mid_activation`, then `pointwise_conv2d` with `activation`."""
-    _require(input, depthwise_weight, pointwise_weight)
+    _require(
+        input,
+        depthwise_weight,
+        pointwise_weight,
+        optional=(depthwise_bias, pointwise_bias, residual),
+    )
     operands = Operands(
         input, depthwise_weight, depthwise_bias, pointwise_weight, pointwise_bias, residual
     )
@@ -70,10 +75,13 @@ def separable_conv2d(
     return convolve(operands, options, variant)
 
 
-def _require(*tensors: object) -> None:
+def _require(*tensors: object, optional: tuple[object, ...]) -> None:
     for tensor in tensors:
         if not isinstance(tensor, Tensor) and not hasattr(tensor, "__torch_function__"):
-            raise TypeError(f"input and weights must be tensors, but got {type(tensor).__name__}")
+            raise TypeError(f"expected a tensor, but got {type(tensor).__name__}")
+    for tensor in optional:
+        if tensor is not None:
+            _require(tensor, optional=())
 
 
 def _options(

@@ -52,5 +52,6 @@ def _backward(
     # Dynamo cannot read strides here, and lays the gradients of a compiled model out itself.
     is_eager = not torch.compiler.is_compiling()
     if grad_weight is not None and is_eager and grad_weight.stride() != weight.stride():
-        grad_weight = torch.empty_like(weight).copy_(grad_weight)
+        strides = torch.empty_like(weight, device="meta").stride()
+        grad_weight = grad_weight.new_empty_strided(weight.shape, strides).copy_(grad_weight)
     return grad_input, grad_weight, grad_bias

@@ -178,7 +178,9 @@ class SeparableConv2d(nn.Module):
             and depthwise.variant == pointwise.variant
         ):
             intermediate = depthwise(input)
-            if residual is not None and isinstance(pointwise, PointwiseConv2d):
+            # Ours adds the residual before its activation, also from inside a wrapper.
+            is_ours = any(isinstance(it, PointwiseConv2d) for it in pointwise.modules())
+            if residual is not None and is_ours:
                 return pointwise(intermediate, residual)  # type: ignore[no-any-return]
             return finish_with_pytorch(pointwise(intermediate), residual, None)
         input, padding = depthwise._prepare(input)

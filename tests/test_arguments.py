@@ -161,6 +161,11 @@ def test_a_channels_last_weight_decides_the_layout(randn, variant):
     assert output.stride() == (64, 1, 16, 4)
 
 
+def test_a_tensor_without_memory_is_not_read(randn, device):
+    zeros = torch._efficientzerotensor((1, 2, 5, 5), device=device)
+    assert not sepconv.depthwise_conv2d(zeros, randn(2, 1, 3, 3)).any()
+
+
 def test_a_negated_view_keeps_its_sign(randn):
     input, weight = randn(1, 2, 5, 5, dtype=torch.complex64).conj().imag, randn(2, 1, 3, 3)
     expected = F.conv2d(input.resolve_neg(), weight, groups=2)

@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from sepconv.bench import measure
+from sepconv.bench import measure, run
 from sepconv.bench.floor import floor_us
 from sepconv.bench.report import render
 from sepconv.bench.results import Cell, Measurement, Results, Run, load_results
 from sepconv.bench.workloads import select_workloads
 from sepconv.cli import main
+from sepconv.dispatch import Launch
+from sepconv.runtime.emulator.backend import Emulator
 
 REPORTS = Path(__file__).parents[1] / "reports"
 
@@ -114,6 +116,27 @@ def test_a_wrong_result_fails_the_run(no_gpu, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(measure, "call_public_function", lambda *call: 1.001 * right(*call))
     assert main(["bench", "--workload", "kb83", "--reports", str(tmp_path)]) == 1
     assert "naive wrong result" in capsys.readouterr().out
+
+
+def test_a_kernel_that_writes_nothing_fails_the_check(monkeypatch):
+    (workload,) = select_workloads(["kb82"])
+    call = workload.shrunk(4, 8).operands("float32/nchw", "cpu"), workload.case.options
+    assert measure.check(*call, "naive").failure is None
+    monkeypatch.setattr(Launch, "_launch", property(lambda self: lambda operands, output: None))
+    assert "is nan instead of" in measure.check(*call, "naive").failure
+
+
+def test_running_out_of_memory_keeps_the_stored_cell(tmp_path, monkeypatch):
+    stored = results(cell("kb82", 1.0, group="kernelbench"))
+    stored.save(tmp_path / "some-gpu.json")
+    starved = replace(stored.cells[0], variants={"auto": measure.OUT_OF_MEMORY})
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: stored.gpu)
+    monkeypatch.setattr(run, "backend_of", lambda device: Emulator())
+    monkeypatch.setattr(run, "_describe_run", lambda: Run("now", {}, 3e12))
+    monkeypatch.setattr(run, "_build_in_parallel", lambda *_: None)
+    monkeypatch.setattr(run, "measure_cell", lambda *_: starved)
+    run.run_on_gpu(select_workloads(["kb82"]), ["float32/nchw"], tmp_path)
+    assert load_results(tmp_path / "some-gpu.json") == stored
 
 
 @pytest.mark.gpu

@@ -7,10 +7,12 @@ from dataclasses import replace
 import pytest
 
 from sepconv import BuildError
-from sepconv.bench.workloads import CONFIGS, load_workloads, select_workloads
+from sepconv.bench.workloads import CONFIGS, Workload, load_workloads, select_workloads
 from sepconv.plan import DeviceLimits
+from sepconv.request import Options
 from sepconv.runtime.source import instantiation, kernel_files
 from sepconv.variants import VARIANTS
+from sepconv.verify.cases import Case
 
 nvrtc = pytest.importorskip("sepconv.runtime.nvrtc", reason="needs cuda-bindings")
 
@@ -58,6 +60,16 @@ def test_every_kernel_on_every_architecture(variant, architecture, request):
 @pytest.mark.parametrize("variant", ["register", "fused"])
 def test_every_workload_on_the_h100(variant, config):
     assert assert_compile(VARIANTS[variant], 90, load_workloads(), [config])
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 12), (5, 12), (7, 9)])
+@pytest.mark.parametrize(
+    ("variant", "operator"), [("register", "depthwise"), ("fused", "separable")]
+)
+def test_widely_dilated_filters(variant, operator, taps, dilation):
+    options = Options(padding="same", dilation=(dilation, dilation))
+    case = Case(operator, (8, 64, 64, 64), (taps, taps), out_channels=128, options=options)
+    assert assert_compile(VARIANTS[variant], 90, [Workload("", "dilated", case)], SAMPLE_CONFIGS)
 
 
 def test_a_spill_is_seen():

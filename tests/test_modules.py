@@ -94,6 +94,14 @@ def test_a_replaced_or_parametrised_child_is_used(device, randn):
     assert layer(input).shape == (1, 4, 3, 3)
 
 
+def test_a_wrapped_child_still_adds_the_residual_before_its_activation(device, randn):
+    layer = sepconv.SeparableConv2d(4, 4, 3, padding=1, activation="relu", device=device)
+    input = randn(1, 4, 5, 5)
+    expected = layer(input, input)
+    layer.pointwise = torch.compile(layer.pointwise, backend="eager")
+    torch.testing.assert_close(layer(input, input), expected)
+
+
 def test_weights_changed_through_data_are_seen(device, randn):
     layer, input = sepconv.SeparableConv2d(4, 6, 3, device=device), randn(1, 4, 5, 5)
     before = layer(input)

@@ -111,3 +111,32 @@ def test_a_compiled_model_runs_our_kernels(device, randn, layout, dynamic):
         assert [call.kernel for call in calls] == ["fused_separable", "tiled_depthwise"]
         results = (output, model(input))
         assert_close(*((y, torch.autograd.grad(y.sum(), model.parameters())) for y in results))
+
+
+def test_compiled_under_autocast_with_one_tensor_as_both_biases(device, randn):
+    torch.compiler.reset()
+    layer = sepconv.SeparableConv2d(4, 4, 3, bias=True, variant="fused", device=device)
+    layer.pointwise.bias = layer.depthwise.bias
+    compiled, input = torch.compile(layer, backend="aot_eager", fullgraph=True), randn(2, 4, 6, 6)
+    for enabled in (False, True):
+        with torch.autocast(device.type, torch.bfloat16, enabled):
+            outputs = compiled(input), layer(input)
+        assert_close(*(torch.autograd.grad(y.sum(), layer.depthwise.bias) for y in outputs))
+
+
+def test_a_bad_residual_is_refused_under_autocast_and_compile(device, randn):
+    torch.compiler.reset()
+    layer, input = sepconv.PointwiseConv2d(4, 4, device=device), randn(2, 4, 3, 3)
+    with torch.autocast(device.type, torch.bfloat16), pytest.raises(RuntimeError, match="size"):
+        layer(input[:1], input)
+    with pytest.raises(RuntimeError, match=r"residual is torch\.float64"):
+        torch.compile(layer, backend="aot_eager")(input, input.double())
+    with pytest.raises(TypeError, match="expected a tensor"):
+        layer(input, 1.0)
+
+
+def test_batched_gradients_of_a_channels_last_weight(randn):
+    input, grads = randn(2, 3, 5, 5), randn(4, 2, 3, 3, 3)
+    weight = randn(3, 1, 3, 3).to(memory_format=torch.channels_last).requires_grad_()
+    outputs = (sepconv.depthwise_conv2d(input, weight, variant=v) for v in ("register", "torch"))
+    assert_close(*(torch.autograd.grad(y, weight, grads, is_grads_batched=True) for y in outputs))

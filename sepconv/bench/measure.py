@@ -19,9 +19,10 @@ from sepconv.variants import VARIANTS
 from sepconv.verify.cases import call_public_function
 from sepconv.verify.check import backend_of
 from sepconv.verify.oracle import Arithmetic, assert_matches_in_parts
+from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs
 
 WRONG = "wrong result"
-_OUT_OF_MEMORY = Measurement(failure="out of memory")
+OUT_OF_MEMORY = Measurement(failure="out of memory")
 
 
 def variants_for(workload: Workload) -> list[str]:
@@ -33,9 +34,11 @@ def variants_for(workload: Workload) -> list[str]:
 def check(operands: Operands, options: Options, variant: str) -> Measurement:
     """Compares every element with the float64 result."""
     try:
-        with record() as calls:
+        # Reused memory could still hold the right answer where a kernel writes nothing.
+        with record() as calls, GuardedOutputs(GUARD_ELEMENTS) as outputs:
             output = call_public_function(operands, options, variant)
         kernels = [call.kernel or "torch" for call in calls]
+        outputs.assert_guards_intact(len(kernels) - kernels.count("torch"))
         arithmetic = Arithmetic(tf32=True, stepwise="torch" in kernels)
         error = assert_matches_in_parts(output, operands, options, arithmetic)
     except (AssertionError, EmulatorFault) as mismatch:
@@ -54,7 +57,7 @@ def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
     try:
         inputs = rotation(workload.operands(config, "cuda"), problem)
     except torch.OutOfMemoryError:
-        return replace(cell, variants=dict.fromkeys(variants_for(workload), _OUT_OF_MEMORY))
+        return replace(cell, variants=dict.fromkeys(variants_for(workload), OUT_OF_MEMORY))
 
     def measure_variant(variant: str) -> Measurement:
         checked = check(inputs[0], options, variant)
@@ -80,6 +83,8 @@ def _timed_peer(convolve: Callable[[Operands], Tensor], inputs: Sequence[Operand
     earlier, cudnn.benchmark = cudnn.benchmark, True
     try:
         return _timed(convolve, inputs, Measurement())
+    except torch._dynamo.exc.TorchDynamoException as error:
+        return Measurement(failure=f"torch.compile failed: {type(error).__name__}")
     finally:
         cudnn.benchmark = earlier
 
@@ -100,6 +105,6 @@ def _if_it_fits(measure: Callable[[], Measurement]) -> Measurement:
     try:
         return measure()
     except torch.OutOfMemoryError:
-        return _OUT_OF_MEMORY
+        return OUT_OF_MEMORY
     finally:
         torch.cuda.empty_cache()  # a graph's memory is not reused until it is released

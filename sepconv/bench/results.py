@@ -47,6 +47,10 @@ class Cell:
     variants: dict[str, Measurement]
 
     @property
+    def key(self) -> tuple[str, str, str]:
+        return self.group, self.name, self.config
+
+    @property
     def peer_us(self) -> float | None:
         return min((peer.us for peer in self.peers.values() if peer.us), default=None)
 
@@ -78,13 +82,16 @@ class Results:
 
     def put(self, cell: Cell) -> None:
         """Replaces the earlier measurement of this cell, and leaves all others."""
-        cells = {(it.group, it.name, it.config): it for it in (*self.cells, cell)}
+        cells = {it.key: it for it in (*self.cells, cell)}
         self.cells = list(cells.values())
 
-    def save(self, path: Path) -> None:
-        used = {
+    def runs_in_use(self) -> set[str]:
+        return {
             row.run for rows in (self.cells, self.eager_calls, self.first_calls) for row in rows
         }
+
+    def save(self, path: Path) -> None:
+        used = self.runs_in_use()
         document = {"format": FORMAT, **asdict(self)}
         document["runs"] = {key: run for key, run in document["runs"].items() if key in used}
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -104,13 +111,16 @@ def load_results(path: Path) -> Results:
             raise ResultsError(
                 f"{path} has format {document['format']!r}, and this sepconv reads format {FORMAT}"
             )
-        return Results(
+        results = Results(
             document["gpu"],
             {key: Run(**run) for key, run in document["runs"].items()},
             [_cell(**cell) for cell in document["cells"]],
             [EagerCall(**row) for row in document["eager_calls"]],
             [FirstCall(**row) for row in document["first_calls"]],
         )
+        if unknown := results.runs_in_use() - results.runs.keys():
+            raise ValueError(f"rows belong to runs that are not listed: {sorted(unknown)}")
+        return results
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ResultsError(f"{path} is not a sepconv results file: {error!r}") from error
 

@@ -14,7 +14,7 @@ import torch
 
 import sepconv
 from sepconv.bench.host_times import measure_eager_calls, measure_first_calls
-from sepconv.bench.measure import WRONG, check, measure_cell, variants_for
+from sepconv.bench.measure import OUT_OF_MEMORY, WRONG, check, measure_cell, variants_for
 from sepconv.bench.results import Measurement, Results, Run, load_results, results_path
 from sepconv.bench.timing import measure_bandwidth
 from sepconv.bench.workloads import Workload, load_workloads
@@ -41,12 +41,15 @@ def run_on_gpu(workloads: Sequence[Workload], configs: Sequence[str], folder: Pa
     _build_in_parallel(cells, limits)
     for number, (config, workload) in enumerate(cells, 1):
         cell = measure_cell(workload, config, run)
-        results.put(cell)
-        results.save(path)
+        measurements = cell.peers | cell.variants
+        # A GPU that is busy today must not erase what it measured before.
+        if OUT_OF_MEMORY in measurements.values() and cell.key in {it.key for it in results.cells}:
+            print(f"Out of memory: {cell.name} {config} keeps its stored result")
+        else:
+            results.put(cell)
+            results.save(path)
         wrong += _count_wrong(cell.variants.values())
-        times = ", ".join(
-            f"{name} {it.failure or it.us}" for name, it in (cell.peers | cell.variants).items()
-        )
+        times = ", ".join(f"{name} {it.failure or it.us}" for name, it in measurements.items())
         print(f"[{number}/{len(cells)}] {cell.name} {config} (us): {times}", flush=True)
 
     if len(workloads) == len(load_workloads()):

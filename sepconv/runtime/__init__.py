@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 
 import torch
 
@@ -25,6 +26,8 @@ def backend_for(device: torch.device, emulate: bool) -> Backend | str:
         return Emulator()
     if device.type != "cuda":
         return f"the tensors are on {device.type}, not on a CUDA GPU"
+    if os.name != "posix":
+        return "the kernel cache does not support this operating system"
     if torch.version.hip:
         return "this is a ROCm build of PyTorch"
     try:

@@ -62,6 +62,9 @@ def tap_block(problem: Problem, max_taps: int = MAX_BLOCK_TAPS) -> tuple[int, in
         return largest_divisor(axis.taps, min(budget, (MAX_BLOCK_SPAN - 1) // axis.dilation + 1))
 
     cols = taps_along(problem.depthwise.cols, max_taps)
+    # Rows of taps that lie far apart share no input, so unrolling many only lengthens the code.
+    if problem.depthwise.rows.dilation > MAX_SHARING_STRIDE:
+        max_taps //= 4
     return taps_along(problem.depthwise.rows, max_taps // cols), cols
 
 

@@ -95,45 +95,48 @@ def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> T
     tiles = even_share(ceil_div(problem.output.shape[1], TILE_CHANNELS), MAX_CHANNEL_TILES)
     channel_warps = power_of_two_above(ceil_div(tiles, MAX_WARP_TILES))
     warp_tiles = ceil_div(tiles, channel_warps)
+
     words = words_of(problem, tensor_cores)
-    has_one_chunk = words <= LONG_CHUNK_WORDS and channel_warps > 1
-    most_words = LONG_CHUNK_WORDS if has_one_chunk or channel_warps > 2 else CHUNK_WORDS
-    chunk_words = round_up(even_share(words, most_words), STEP_WORDS)
+    takes_long_chunks = channel_warps > 2 or (channel_warps > 1 and words <= LONG_CHUNK_WORDS)
+    most_words = LONG_CHUNK_WORDS if takes_long_chunks else CHUNK_WORDS
+    has_one_chunk = words <= most_words
 
-    word_channels = _word_channels(problem, tensor_cores)
-
-    # With several chunks, the sums stay in registers while each chunk is staged. Beside a depthwise
-    # stage that fits in 128 registers only for TF32, and from sm_100 on the same code takes more.
-    is_crowded = words > chunk_words and warp_tiles > MAX_WARP_TILES // 2
-    if device.architecture >= 100:
-        needs_room = is_crowded or not tensor_cores
-    else:
-        is_tf32 = tensor_cores and word_channels == 1
-        needs_room = is_crowded and problem.depthwise is not None and not is_tf32
-    pixel_warps, blocks = (ROOMY_BLOCKS if needs_room else BLOCKS)[channel_warps]
+    # With several chunks, the sums stay in registers while each chunk is staged.
+    is_crowded = not has_one_chunk and warp_tiles > MAX_WARP_TILES // 2
+    shapes = ROOMY_BLOCKS if _needs_room(problem, device, tensor_cores, is_crowded) else BLOCKS
+    pixel_warps, blocks = shapes[channel_warps]
 
     # Where stores outweigh loads, a block spends most of its time with no load in flight.
-    prefetches = words <= chunk_words and problem.output.shape[1] > problem.intermediate.shape[1]
-    patch, in_flight = Patch(1, RUN_PIXELS), 8
-    if problem.depthwise:
-        rows = min(RUN_PIXELS // word_channels, power_of_two_above(problem.output.shape[2]))
-        patch = Patch(rows, RUN_PIXELS).fitted(problem)
-        has_small_items = problem.depthwise.taps <= FEW_TAPS and problem.depthwise.rows.stride == 1
-        in_flight = 2 if prefetches and has_small_items and not problem.channels_last else 1
-    tile = Tile(
-        patch,
-        warp_tiles,
-        channel_warps,
-        pixel_warps,
-        chunk_words,
-        in_flight,
-        blocks,
-        BLOCK_TILES,
-        prefetches,
-    )
+    prefetches = has_one_chunk and problem.output.shape[1] > problem.intermediate.shape[1]
+    patch, in_flight = _choose_items(problem, tensor_cores, prefetches)
+    chunk_words = round_up(even_share(words, most_words), STEP_WORDS)
+    warps = (warp_tiles, channel_warps, pixel_warps)
+    tile = Tile(patch, *warps, chunk_words, in_flight, blocks, BLOCK_TILES, prefetches)
     while sum(_buffer_bytes(tile)) > device.block_shared_bytes:
         tile = tile._replace(chunk_words=round_up(tile.chunk_words // 2, STEP_WORDS))
     return tile
+
+
+def _needs_room(
+    problem: Problem, device: DeviceLimits, tensor_cores: bool, is_crowded: bool
+) -> bool:
+    """Whether 128 registers would spill. From sm_100 on, the same code takes more of them."""
+    if device.architecture >= 100:
+        return is_crowded or not tensor_cores
+    is_tf32 = tensor_cores and problem.element_bytes == 4
+    return is_crowded and problem.depthwise is not None and not is_tf32
+
+
+def _choose_items(problem: Problem, tensor_cores: bool, prefetches: bool) -> tuple[Patch, int]:
+    """What a thread stages at a time, and how many of those it may load at once."""
+    if problem.depthwise is None:
+        return Patch(1, RUN_PIXELS), 8
+    # A word of two channels takes two patches, so each has half the rows.
+    most_rows = RUN_PIXELS // _word_channels(problem, tensor_cores)
+    rows = min(most_rows, power_of_two_above(problem.output.shape[2]))
+    is_small = problem.depthwise.taps <= FEW_TAPS and problem.depthwise.rows.stride == 1
+    in_flight = 2 if prefetches and is_small and not problem.channels_last else 1
+    return Patch(rows, RUN_PIXELS).fitted(problem), in_flight
 
 
 def _buffer_bytes(tile: Tile) -> tuple[int, int]:

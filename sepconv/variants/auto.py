@@ -17,6 +17,7 @@ MAX_FUSED_TAPS = 25
 BARE_FUSED_CHANNELS = 128  # of the output, when the intermediate is all that fusing saves
 # A fused block applies every tap of every channel in turn, so it needs many blocks beside it.
 TAPS_PER_PIXEL_IN_FLIGHT = 30
+BRIEF_BLOCK_TAPS = 9 * 64  # unless it is over sooner than Python could make a second call
 
 
 def preference(problem: Problem, device: DeviceLimits) -> tuple[str, str] | None:
@@ -57,7 +58,8 @@ def _fusing_pays(problem: Problem, device: DeviceLimits) -> bool:
     taps = problem.depthwise.taps
     if taps > MAX_FUSED_TAPS:
         return False
-    if taps * problem.intermediate.shape[1] > TAPS_PER_PIXEL_IN_FLIGHT * pixels_in_flight:
+    serial_taps = taps * problem.intermediate.shape[1]
+    if serial_taps > max(BRIEF_BLOCK_TAPS, TAPS_PER_PIXEL_IN_FLIGHT * pixels_in_flight):
         return False
     if _passes_saved(problem):
         return out_channels <= MAX_CHANNELS and (
