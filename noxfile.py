@@ -40,6 +40,8 @@ def sanitize(session: nox.Session, tool: str) -> None:
         # cuda-bindings probes the driver for newer entry points, and each miss would be an error.
         "--report-api-errors=no",
         "--show-backtrace=device",
+        # Without a gap, an overrun lands unseen in the next allocation.
+        *(["--padding=4096"] if tool == "memcheck" else []),
         "--kernel-name=regex=_(depthwise|pointwise|separable)",
         *(*PYTEST, "property_tests/test_forward.py", "-k", "every_kernel", "--no-guards"),
         *session.posargs,

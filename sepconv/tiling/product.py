@@ -106,8 +106,10 @@ def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> T
     shapes = ROOMY_BLOCKS if _needs_room(problem, device, tensor_cores, is_crowded) else BLOCKS
     pixel_warps, blocks = shapes[channel_warps]
 
-    # Where stores outweigh loads, a block spends most of its time with no load in flight.
-    prefetches = has_one_chunk and problem.output.shape[1] > problem.intermediate.shape[1]
+    # Where stores outweigh loads, a block spends most of its time with no load in flight. A lone
+    # pointwise stage issues all of its loads at once, so it takes more stores to starve it.
+    expansion = problem.output.shape[1] / problem.intermediate.shape[1]
+    prefetches = has_one_chunk and expansion > (1 if problem.depthwise else 2)
     patch, in_flight = _choose_items(problem, tensor_cores, prefetches)
     chunk_words = round_up(even_share(words, most_words), STEP_WORDS)
     warps = (warp_tiles, channel_warps, pixel_warps)
