@@ -28,6 +28,8 @@ def gradients(operands, convolve, wanted, summed):
 def test_small_integer_gradients_are_exact(variant, operator, device, monkeypatch):
     # cuDNN may choose a Winograd or FFT algorithm, and those are not exact.
     monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    # oneDNN's weight gradient is wrong for a (9, 1) filter of stride (2, 1) on 33x28 (torch 2.14).
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
 
     @settings(max_examples=settings().max_examples // 2)
     @given(

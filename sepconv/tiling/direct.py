@@ -75,6 +75,13 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile:
     return Tile(patch, LONG_STRIP if walks else 1)
 
 
+def _is_light(problem: Problem, patch: Patch) -> bool:
+    """Whether the taps and the input rows of a patch fit in 128 registers."""
+    assert problem.depthwise is not None
+    taps, row_inputs = problem.depthwise.taps, problem.depthwise.cols.span(patch.cols)
+    return taps <= FEW_TAPS or (taps * patch.lanes <= MANY_TAPS and row_inputs <= 2 * SQUARE_SIDE)
+
+
 def plan(problem: Problem, tile: Tile) -> Plan:
     assert problem.depthwise is not None
     batch, channels, height, width = problem.output.shape
@@ -86,13 +93,12 @@ def plan(problem: Problem, tile: Tile) -> Plan:
         ceil_div(height, strip_rows),
         ceil_div(width, patch.cols),
     )
-    is_light = problem.depthwise.taps * patch.lanes <= MANY_TAPS
     constants = problem_constants(problem) | patch_constants(problem, patch)
     constants |= {
         "Index": index_type(math.prod(strips)),
         "kThreads": THREADS,
         "kWalks": problem.depthwise.taps > FEW_TAPS or tile.strip_patches > 1,
-        "kMinBlocks": RESIDENT_BLOCKS if is_light else launch_bound(problem),
+        "kMinBlocks": RESIDENT_BLOCKS if _is_light(problem, patch) else launch_bound(problem),
     }
     return Plan(
         KERNEL,

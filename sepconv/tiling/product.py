@@ -110,7 +110,7 @@ def choose_tile(problem: Problem, device: DeviceLimits, tensor_cores: bool) -> T
     # pointwise stage issues all of its loads at once, so it takes more stores to starve it.
     expansion = problem.output.shape[1] / problem.intermediate.shape[1]
     prefetches = has_one_chunk and expansion > (1 if problem.depthwise else 2)
-    patch, in_flight = _choose_items(problem, tensor_cores, prefetches)
+    patch, in_flight = _choose_items(problem, tensor_cores, is_crowded, prefetches)
     chunk_words = round_up(even_share(words, most_words), STEP_WORDS)
     warps = (warp_tiles, channel_warps, pixel_warps)
     tile = Tile(patch, *warps, chunk_words, in_flight, blocks, BLOCK_TILES, prefetches)
@@ -129,12 +129,15 @@ def _needs_room(
     return is_crowded and problem.depthwise is not None and not is_tf32
 
 
-def _choose_items(problem: Problem, tensor_cores: bool, prefetches: bool) -> tuple[Patch, int]:
+def _choose_items(
+    problem: Problem, tensor_cores: bool, is_crowded: bool, prefetches: bool
+) -> tuple[Patch, int]:
     """What a thread stages at a time, and how many of those it may load at once."""
+    word_channels = _word_channels(problem, tensor_cores)
     if problem.depthwise is None:
-        return Patch(1, RUN_PIXELS), 8
+        return Patch(1, RUN_PIXELS), 8 // word_channels if is_crowded else 8
     # A word of two channels takes two patches, so each has half the rows.
-    most_rows = RUN_PIXELS // _word_channels(problem, tensor_cores)
+    most_rows = RUN_PIXELS // word_channels
     rows = min(most_rows, power_of_two_above(problem.output.shape[2]))
     is_small = problem.depthwise.taps <= FEW_TAPS and problem.depthwise.rows.stride == 1
     in_flight = 2 if prefetches and is_small and not problem.channels_last else 1

@@ -50,9 +50,14 @@ def check_case(
             on_cpu = Operands(
                 operands.input.cpu(), *(t if t is None else t.cpu() for t in operands[1:])
             )
-            assert_matches(actual, expect(on_cpu, case.options, arithmetic))
+            expected = expect(on_cpu, case.options, arithmetic)
             if all_ours:
                 _assert_layout(actual, operands)
+            else:  # PyTorch's own kernels disagree on whether gelu(inf) is Inf or NaN
+                actual = torch.where(
+                    actual.cpu().isnan() & expected.values.isinf(), expected.values, actual.cpu()
+                )
+            assert_matches(actual, expected)
     return calls
 
 
