@@ -1,6 +1,6 @@
 // The pointwise product of a block: a tile of output channels by a tile of pixels, summed over
 // chunks of channels. A Source fills shared memory with each chunk's inputs, by copying them or by
-// computing a depthwise stage. Blocks are persistent, so weights that fit are staged only once.
+// computing a depthwise stage. A block takes several tiles, and stages weights that fit only once.
 //
 // A tile of pixels is a run of consecutive patches, which may cross rows and images: small planes
 // waste no threads. Its slots are ordered by patch row, then patch, then patch column.
