@@ -34,7 +34,7 @@ MAX_WARP_TILES = 4  # 64 sums a thread
 MAX_CHANNEL_TILES = 16  # 256 output channels a block
 CHUNK_WORDS = 32
 LONG_CHUNK_WORDS = 64  # where it saves the second chunk, or many warps share it
-MAX_FUSED_TAPS = 27  # in a tap block, which competes with the sums for registers
+MAX_FUSED_BLOCK_TAPS = 27  # a tap block competes with the sums for registers
 # Warps along the channels: (warps along the pixels, blocks on a multiprocessor)
 BLOCKS = {1: (4, 4), 2: (4, 2), 4: (2, 2)}  # 128 registers a thread
 ROOMY_BLOCKS = {1: (4, 3), 2: (3, 2), 4: (3, 1)}  # 168
@@ -220,7 +220,7 @@ def _source_constants(problem: Problem, patch: Patch) -> Constants:
     if problem.depthwise:
         # In NHWC a thread keeps to one word of channels, and holds the taps of all of them.
         filters = 4 // problem.element_bytes if problem.channels_last else 1
-        return patch_constants(problem, patch, MAX_FUSED_TAPS // filters)
+        return patch_constants(problem, patch, MAX_FUSED_BLOCK_TAPS // filters)
     return {
         "kPatchRows": 1,
         "kPatchCols": patch.cols,

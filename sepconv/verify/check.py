@@ -53,7 +53,8 @@ def check_case(
             expected = expect(on_cpu, case.options, arithmetic)
             if all_ours:
                 _assert_layout(actual, operands)
-            else:  # PyTorch's own kernels disagree on whether gelu(inf) is Inf or NaN
+            elif case.options.pointwise_activation == "gelu":
+                # PyTorch's own kernels disagree on whether gelu(inf) is Inf or NaN.
                 actual = torch.where(
                     actual.cpu().isnan() & expected.values.isinf(), expected.values, actual.cpu()
                 )
