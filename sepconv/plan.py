@@ -46,6 +46,7 @@ class Plan:
     shared_bytes: int
     arguments: bytes  # everything that follows the pointers
     paths: frozenset[str] = frozenset()
+    tile: str = ""  # names a candidate of its kernel, whatever the batch; tuning tables store it
 
     def exceeded_limit(self, limits: DeviceLimits) -> str | None:
         for what, needed, least, most in (

@@ -59,7 +59,7 @@ def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | N
         return Choice(name, None, reason)
 
     variant = VARIANTS[name]
-    refusal = variant.refusal(problem)
+    refusal = variant.refusal(problem, device)
     if refusal is None:
         plan = variant.plan(problem, device)
         refusal = plan.exceeded_limit(device)

@@ -1,6 +1,6 @@
 """What every variant states about itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -21,8 +21,10 @@ class Variant:
     plan: Callable[[Problem, DeviceLimits], Plan]
     siblings: Mapping[Operator, str] = field(default_factory=dict)
     dtypes: tuple[torch.dtype, ...] = TUNED_TYPES
+    # Other plans that are worth timing. Each is right, but may exceed the device's limits.
+    candidates: Callable[[Problem, DeviceLimits], Iterable[Plan]] = lambda problem, device: ()
 
-    def refusal(self, problem: Problem) -> str | None:
+    def refusal(self, problem: Problem, device: DeviceLimits) -> str | None:
         """Why this variant cannot run the problem, or None if it can."""
         if problem.dtype not in self.dtypes:
             names = ", ".join(str(dtype).removeprefix("torch.") for dtype in self.dtypes)
