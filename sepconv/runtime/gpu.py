@@ -1,43 +1,25 @@
 """Loads and launches kernels through the CUDA driver, in the context and stream PyTorch uses."""
 
-import ctypes
-import struct
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from cuda.bindings import driver
-from torch import Tensor
 
-from sepconv.arguments import POINTERS
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.runtime import nvrtc
 from sepconv.runtime.backend import Launcher
+from sepconv.runtime.gpu_launch import launcher
 from sepconv.runtime.source import instantiation
-
-_MAX_ARGUMENT_BYTES = 4096
-
-
-class _Parameters(threading.local):
-    """Each thread has its own, because the driver reads them with the GIL released."""
-
-    def __init__(self) -> None:
-        self.buffer = ctypes.create_string_buffer(_MAX_ARGUMENT_BYTES)
-        self.table = ctypes.c_void_p(ctypes.addressof(self.buffer))
-        self.address = ctypes.addressof(self.table)
-
-
-_parameters = _Parameters()
 
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        self._index = index
+        self.index = index
         self._functions: dict[str, Any] = {}  # never unloaded: a CUDA graph may hold one
         (device,) = _checked(driver.cuDeviceGet(index))
         (self._context,) = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self.context = int(self._context)
 
         def attribute(name: str) -> int:
             which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -58,34 +40,22 @@ class Gpu:
         source = instantiation(plan)
         if source not in self._functions:
             self._functions[source] = self._load_function(source, plan.kernel.name)
-        shape = (self._functions[source], plan.blocks, 1, 1, plan.threads, 1, 1, plan.shared_bytes)
-        pack = struct.Struct(f"{POINTERS.format}{len(plan.arguments)}s").pack_into
-        index, context, arguments = self._index, int(self._context), plan.arguments
-        current_stream = torch._C._cuda_getCurrentRawStream
+        return launcher(plan, int(self._functions[source]), self)
 
-        def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
-            pointers = [0 if tensor is None else tensor.data_ptr() for tensor in operands]
-            pack(_parameters.buffer, 0, *pointers, output.data_ptr(), arguments)
-            stream = driver.CUstream(current_stream(index))
-            if int(driver.cuCtxGetCurrent()[1]) == context:
-                _checked(driver.cuLaunchKernel(*shape, stream, _parameters.address, 0))
-            else:
-                with self._made_current():
-                    _checked(driver.cuLaunchKernel(*shape, stream, _parameters.address, 0))
-
-        return launch
+    def fail(self, status: int) -> None:
+        _checked((driver.CUresult(status),))
 
     def _load_function(self, source: str, name: str) -> Any:
         image = nvrtc.cubin(source, self.limits.architecture)
         shared = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        with self._made_current(), _allowed_during_capture():
+        with self.made_current(), _allowed_during_capture():
             (module,) = _checked(driver.cuModuleLoadData(image))
             (function,) = _checked(driver.cuModuleGetFunction(module, name.encode()))
             _checked(driver.cuFuncSetAttribute(function, shared, self._block_shared_bytes))
         return function
 
     @contextmanager
-    def _made_current(self) -> Iterator[None]:
+    def made_current(self) -> Iterator[None]:
         """A thread may have another device's context, or none."""
         _checked(driver.cuCtxPushCurrent(self._context))
         try:

@@ -1,0 +1,93 @@
+"""The driver calls of every launch, through ctypes, which costs less than cuda-bindings."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from sepconv.arguments import POINTERS
+from sepconv.plan import Plan
+from sepconv.runtime.backend import Launcher
+
+DRIVER_LIBRARY = "libcuda.so.1"
+# CUlaunchConfig: grid, block, shared bytes, stream, the attributes' address and their number
+_CONFIG = struct.Struct("3I3IIPPI4x")
+_Handle = ctypes.c_void_p * 1  # ctypes passes an array by address, with no call of byref()
+_ParameterTable = ctypes.c_char_p * 1
+
+
+class _Attribute(ctypes.Structure):
+    """CUlaunchAttribute, for the attributes whose value is one int."""
+
+    _fields_ = (("id", ctypes.c_int64), ("value", ctypes.c_int * 16))
+
+
+def _attributes(plan: Plan) -> list[_Attribute]:
+    """The launch attributes of a plan, each as `_Attribute(id, (value,))`."""
+    return []
+
+
+class Device(Protocol):
+    index: int
+    context: int
+
+    def made_current(self) -> AbstractContextManager[None]: ...
+
+    def fail(self, status: int) -> None: ...
+
+
+def launcher(plan: Plan, function: int, device: Device) -> Launcher:
+    """Launches keep no state between them, so threads may share one."""
+    get_context, launch_kernel = _entry_points()
+    current_stream = torch._C._cuda_getCurrentRawStream
+    index, context, handle = device.index, device.context, ctypes.c_void_p(function)
+    pack = struct.Struct(f"{POINTERS.format}{len(plan.arguments)}s").pack
+    arguments, config_for = plan.arguments, _configurer(plan)
+    default_config = config_for(0)
+
+    def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
+        input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
+        parameters = _ParameterTable()
+        parameters[0] = pack(
+            0 if input is None else input.data_ptr(),
+            0 if depthwise is None else depthwise.data_ptr(),
+            0 if depthwise_bias is None else depthwise_bias.data_ptr(),
+            0 if pointwise is None else pointwise.data_ptr(),
+            0 if pointwise_bias is None else pointwise_bias.data_ptr(),
+            0 if residual is None else residual.data_ptr(),
+            output.data_ptr(),
+            arguments,
+        )
+        stream = current_stream(index)
+        config = config_for(stream) if stream else default_config
+        current = _Handle()
+        get_context(current)
+        if current[0] == context:
+            status = launch_kernel(config, handle, parameters, None)
+        else:
+            with device.made_current():
+                status = launch_kernel(config, handle, parameters, None)
+        if status:
+            device.fail(status)
+
+    return launch
+
+
+def _configurer(plan: Plan) -> Callable[[int], bytes]:
+    """A function from a stream to the plan's CUlaunchConfig. It keeps the attributes alive."""
+    listed = _attributes(plan)
+    attributes = (_Attribute * len(listed))(*listed)
+    pack = partial(_CONFIG.pack, plan.blocks, 1, 1, plan.threads, 1, 1, plan.shared_bytes)
+    return lambda stream: pack(stream, ctypes.addressof(attributes), len(attributes))
+
+
+@cache
+def _entry_points() -> tuple[Any, Any]:
+    """A launch waits when the queue is full, so it alone releases the GIL."""
+    holding, releasing = ctypes.PyDLL(DRIVER_LIBRARY), ctypes.CDLL(DRIVER_LIBRARY)
+    return holding.cuCtxGetCurrent, releasing.cuLaunchKernelEx
