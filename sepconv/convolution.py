@@ -1,6 +1,6 @@
 """The path every call takes: tracing, autocast and autograd around the dispatched route."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,14 +10,12 @@ from torch.autograd import forward_ad
 from sepconv.activations import ACTIVATIONS, activate
 from sepconv.custom_op import call_operator
 from sepconv.describe import check_types_and_devices
-from sepconv.dispatch import HandOver, Launch, Route, TwoStages, route_for
+from sepconv.dispatch import HandOver, Launch, Route, Tensors, TwoStages, route_for
 from sepconv.gradients import depthwise_gradients, pointwise_gradients
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
-from sepconv.request import Operands, Options
+from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
 from sepconv.variants import variant_name
-
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter, type(None))
 
 
 def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
@@ -32,7 +30,7 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
         if _is_transformed(operands) or torch._C._len_torch_dispatch_stack():
             reason = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
             return HandOver(reason).run(operands, options)
-    if operands[0].dim() == 3:
+    if options.is_unbatched(operands.input):
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 
     if torch._C._is_any_autocast_enabled() and _is_autocast(operands[0]):
@@ -40,21 +38,32 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
         # Autocast leaves the residual alone, so PyTorch adds it in the wider type.
         if operands.residual is not None and operands.residual.dtype != operands.input.dtype:
             return _finish_apart(operands, options, variant)
-    if compiling:
+    if compiling or variant is None:
         check_types_and_devices(operands)
+        return follow(None, operands, options, variant)
+    return follow(route_for(operands, options, variant), operands, options, variant)
 
-    route = None if compiling or variant is None else route_for(operands, options, variant)
-    if isinstance(route, HandOver) or not _needs_gradient(operands):
-        return _forward(route, operands, options, variant)
-    if isinstance(route, TwoStages):
+
+def follow(route: Route | None, tensors: Tensors, options: Options, variant: str | None) -> Tensor:
+    """Runs a route so that autograd sees it.
+
+    Under torch.compile there is no route yet: the operator finds one when it runs.
+    """
+    if not (torch.is_grad_enabled() and _requires_grad(tensors)) or type(route) is HandOver:
+        if route is None:
+            return call_operator(tensors, options, variant)
+        return route.run(tensors, options)
+    if type(route) is TwoStages:
+        operands = Operands(*tensors)
         intermediate = convolve(operands.depthwise_stage(), options, variant)
         return convolve(operands.pointwise_stage(intermediate), options, variant)
-    if operands.residual is not None or _last_activation(operands, options) is not None:
-        return _finish_apart(operands, options, variant)
-    tensors: Sequence[Tensor | None] = operands[:5]
-    if compiling:  # Dynamo loses a gradient, or gives up, if one tensor fills two operands
-        tensors = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors]
-    output: Tensor = _Convolution.apply(route, options, variant, *tensors)
+    if tensors[5] is not None or _last_activation(tensors, options) is not None:
+        return _finish_apart(Operands(*tensors), options, variant)
+    if route is not None:
+        return _apply_eagerly(route, options, variant, *tensors[:5])
+    # Dynamo loses a gradient, or gives up, if one tensor fills two operands.
+    views = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[:5]]
+    output: Tensor = _Convolution.apply(route, options, variant, *views)
     return output
 
 
@@ -65,14 +74,15 @@ class _Convolution(torch.autograd.Function):
     def forward(
         ctx: Any, route: Launch | None, options: Options, variant: str | None, *tensors: Any
     ) -> Tensor:
-        operands = Operands(*tensors)
-        input, depthwise, depthwise_bias, pointwise, *_ = tensors
+        input, depthwise, depthwise_bias, pointwise, _ = tensors
         # Only the intermediate of a fused call needs a bias again.
         ctx.save_for_backward(
             input, depthwise, None if pointwise is None else depthwise_bias, pointwise
         )
         ctx.options, ctx.variant = options, variant
-        return _forward(route, operands, options, variant)
+        if route is None:
+            return call_operator((*tensors, None), options, variant)
+        return route.run((*tensors, None), options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -86,6 +96,10 @@ class _Convolution(torch.autograd.Function):
         else:
             gradients = _fused_gradients(grad, operands, ctx.options, ctx.variant, needed)
         return None, None, None, *gradients
+
+
+# Function.apply is Python that only serves torch.func, whose calls never come this far.
+_apply_eagerly: Callable[..., Tensor] = super(torch.autograd.Function, _Convolution).apply
 
 
 def _fused_gradients(
@@ -105,15 +119,6 @@ def _fused_gradients(
     return *depthwise_gradients(grad_sums, operands, options, needed[:3]), *pointwise
 
 
-def _forward(
-    route: Route | None, operands: Operands, options: Options, variant: str | None
-) -> Tensor:
-    """Under torch.compile there is no route yet: the operator finds one when it runs."""
-    if route is None:
-        return call_operator(operands, options, variant)
-    return route.run(operands, options)
-
-
 def _finish_apart(operands: Operands, options: Options, variant: str | None) -> Tensor:
     """Leaves the residual and the last activation to PyTorch, whose backward needs their input."""
     last = "depthwise_activation" if operands.pointwise_weight is None else "pointwise_activation"
@@ -122,16 +127,18 @@ def _finish_apart(operands: Operands, options: Options, variant: str | None) -> 
     return finish_with_pytorch(sums, residual, _last_activation(operands, options))
 
 
-def _last_activation(operands: Operands, options: Options) -> str | None:
-    if operands.pointwise_weight is None:
-        return options.depthwise_activation
-    return options.pointwise_activation
+def _last_activation(tensors: Tensors, options: Options) -> str | None:
+    return options.depthwise_activation if tensors[3] is None else options.pointwise_activation
 
 
 def _is_transformed(operands: Operands) -> bool:
     for tensor in operands:
-        if type(tensor) not in _PLAIN_TYPES:
+        if tensor is not None and type(tensor) not in PLAIN_TENSORS:
             return True
+    return is_transforming()
+
+
+def is_transforming() -> bool:
     return (
         torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
@@ -143,11 +150,10 @@ def _has_no_backend(operands: Operands) -> bool:
     return not (operands.input.is_cuda or (operands.input.is_cpu and emulating()))
 
 
-def _needs_gradient(operands: Operands) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in operands:
-            if tensor is not None and tensor.requires_grad:
-                return True
+def _requires_grad(tensors: Tensors) -> bool:
+    for tensor in tensors:  # noqa: SIM110 (a generator takes twice as long)
+        if tensor is not None and tensor.requires_grad:
+            return True
     return False
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sepconv.dispatch import execute
+from sepconv.dispatch import Tensors, execute
 from sepconv.layout import Shape, dense_strides, suggests_channels_last
 from sepconv.reference import convolve_with_pytorch
 from sepconv.request import Operands, Options, pair
@@ -22,10 +22,10 @@ _library.define(
 )
 
 
-def call_operator(operands: Operands, options: Options, variant: str | None) -> Tensor:
+def call_operator(tensors: Tensors, options: Options, variant: str | None) -> Tensor:
     stride, padding, *rest = options
     sides, rule = ((0, 0), padding) if isinstance(padding, str) else (padding, None)
-    output: Tensor = torch.ops.sepconv.convolve(*operands, stride, sides, rule, *rest, variant)
+    output: Tensor = torch.ops.sepconv.convolve(*tensors, stride, sides, rule, *rest, variant)
     return output
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,11 +17,13 @@ from sepconv.plan import Plan
 from sepconv.problem import VECTOR_BYTES, View
 from sepconv.recording import Call, note
 from sepconv.reference import convolve_with_pytorch
-from sepconv.request import Operands, Options
+from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
 from sepconv.variants import choose
 
 MAX_ROUTES = 4096
+
+Tensors = Sequence[Any]  # Operands, or a plain tuple of the same, which is quicker to make
 
 
 @dataclass
@@ -36,9 +39,9 @@ class Launch:
     def _launch(self) -> runtime.Launcher:
         return self.backend.load(self.plan)
 
-    def run(self, operands: Operands, options: Options) -> Tensor:
-        output = operands[0].new_empty_strided(self.output.shape, self.output.strides)
-        self._launch(operands, output)
+    def run(self, tensors: Tensors, options: Options) -> Tensor:
+        output: Tensor = tensors[0].new_empty_strided(self.output.shape, self.output.strides)
+        self._launch(tensors, output)
         note(self.call)
         return output
 
@@ -49,9 +52,13 @@ class HandOver:
 
     reason: str
 
-    def run(self, operands: Operands, options: Options) -> Tensor:
-        output = convolve_with_pytorch(operands, options)
-        note(Call("torch", None, self.reason))
+    @cached_property
+    def call(self) -> Call:
+        return Call("torch", None, self.reason)
+
+    def run(self, tensors: Tensors, options: Options) -> Tensor:
+        output = convolve_with_pytorch(Operands(*tensors), options)
+        note(self.call)
         return output
 
 
@@ -61,13 +68,15 @@ class TwoStages:
 
     variant: str
 
-    def run(self, operands: Operands, options: Options) -> Tensor:
+    def run(self, tensors: Tensors, options: Options) -> Tensor:
+        operands = Operands(*tensors)
         intermediate = execute(operands.depthwise_stage(), options, self.variant)
         return execute(operands.pointwise_stage(intermediate), options, self.variant)
 
 
 Route = Launch | HandOver | TwoStages
 _routes: dict[tuple[Any, ...], Route] = {}
+shortcuts: dict[Any, tuple[Route, Options, str]] = {}  # keyed and filled by shortcut.py
 _lock = threading.Lock()
 _has_warned = False
 
@@ -78,44 +87,61 @@ def execute(operands: Operands, options: Options, variant: str) -> Tensor:
 
 
 def route_for(operands: Operands, options: Options, variant: str) -> Route:
-    input = operands[0]
-    tf32 = (
-        operands.pointwise_weight is not None and torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    )
-    emulate = input.is_cpu and emulating()
-    try:
-        views = [None if tensor is None else _signature(tensor) for tensor in operands]
-    except RuntimeError:
+    views = signature(operands)
+    if views is None:
         return HandOver("a tensor is not a strided array")
-    key = (options, variant, tf32, emulate, *views)
+    emulate = operands.input.is_cpu and emulating()
+    key = (options, variant, emulate, views)
     route = _routes.get(key)
     if route is None:
-        route = _new_route(operands, options, variant, tf32, emulate)
-        with _lock:
-            if len(_routes) >= MAX_ROUTES:
-                del _routes[next(iter(_routes))]
-            _routes[key] = route
+        route = _new_route(operands, options, variant, emulate)
+        remember(_routes, key, route)
     return route
+
+
+def signature(tensors: Tensors) -> tuple[Any, ...] | None:
+    """All that a route takes from the operands, or None if one is not plain strided memory."""
+    views: list[Any] = [tensors[3] is not None and _allows_tf32()]
+    try:
+        for tensor in tensors:
+            if tensor is None:
+                views.append(None)
+            elif type(tensor) in PLAIN_TENSORS:
+                pointer = tensor.data_ptr()
+                misalignment = pointer % VECTOR_BYTES if pointer and not tensor.is_neg() else None
+                views.append(
+                    (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment)
+                )
+            else:
+                return None
+    except RuntimeError:
+        return None
+    return tuple(views)
+
+
+def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    with _lock:
+        if len(cache) >= MAX_ROUTES:
+            del cache[next(iter(cache))]
+        cache[key] = value
 
 
 def forget_routes() -> None:
     with _lock:
         _routes.clear()
+        shortcuts.clear()
 
 
-def _signature(tensor: Tensor) -> tuple[Any, ...]:
-    pointer = tensor.data_ptr()
-    misalignment = pointer % VECTOR_BYTES if pointer and not tensor.is_neg() else None
-    return tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment
+def _allows_tf32() -> bool:
+    """Reads torch.backends.cudnn.conv.fp32_precision, without its layers of Python."""
+    return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
 
 
-def _new_route(
-    operands: Operands, options: Options, variant: str, tf32: bool, emulate: bool
-) -> Route:
+def _new_route(operands: Operands, options: Options, variant: str, emulate: bool) -> Route:
     device = operands.input.device
     backend = runtime.backend_for(device, emulate)
     has_tf32 = not isinstance(backend, str) and backend.limits.has_tensor_cores
-    problem = describe(operands, options, tf32 and has_tf32)
+    problem = describe(operands, options, has_tf32 and _allows_tf32())
     if isinstance(backend, str):
         if device.type == "cuda" and variant != "torch":
             _report_unused_gpu(backend, variant)

@@ -1,10 +1,12 @@
 """The public functions."""
 
+from typing import Any
+
 from torch import Tensor
 
 from sepconv.activations import check_activation
-from sepconv.convolution import convolve
 from sepconv.request import Operands, Options, PairLike, pair
+from sepconv.shortcut import call
 
 
 def depthwise_conv2d(
@@ -22,9 +24,8 @@ def depthwise_conv2d(
 
     The weight is `(C * multiplier, 1, height, width)`.
     """
-    _require(input, weight, optional=(bias,))
-    options = _options(stride, padding, dilation, activation, None)
-    return convolve(Operands(input, weight, bias), options, variant)
+    tensors = (input, weight, bias, None, None, None)
+    return call(_depthwise_options, tensors, (stride, padding, dilation, activation), variant)
 
 
 def pointwise_conv2d(
@@ -40,10 +41,8 @@ def pointwise_conv2d(
 
     The weight is `(out_channels, C, 1, 1)`, and the residual broadcasts to the output.
     """
-    _require(input, weight, optional=(bias, residual))
-    check_activation(activation)
-    operands = Operands(input, None, None, weight, bias, residual)
-    return convolve(operands, Options(pointwise_activation=activation), variant)
+    tensors = (input, None, None, weight, bias, residual)
+    return call(_pointwise_options, tensors, (activation,), variant)
 
 
 def separable_conv2d(
@@ -62,26 +61,32 @@ def separable_conv2d(
     variant: str | None = None,
 ) -> Tensor:
     """`depthwise_conv2d` with `mid_activation`, then `pointwise_conv2d` with `activation`."""
-    _require(
-        input,
-        depthwise_weight,
-        pointwise_weight,
-        optional=(depthwise_bias, pointwise_bias, residual),
-    )
-    operands = Operands(
-        input, depthwise_weight, depthwise_bias, pointwise_weight, pointwise_bias, residual
-    )
-    options = _options(stride, padding, dilation, mid_activation, activation)
-    return convolve(operands, options, variant)
+    tensors = (input, depthwise_weight, depthwise_bias, pointwise_weight, pointwise_bias, residual)
+    arguments = (stride, padding, dilation, mid_activation, activation)
+    return call(_separable_options, tensors, arguments, variant)
 
 
-def _require(*tensors: object, optional: tuple[object, ...]) -> None:
-    for tensor in tensors:
+def _depthwise_options(operands: Operands, *arguments: Any) -> Options:
+    _check_tensors(operands, operands.depthwise_weight)
+    return _options(*arguments)
+
+
+def _pointwise_options(operands: Operands, activation: str | None) -> Options:
+    _check_tensors(operands, operands.pointwise_weight)
+    check_activation(activation)
+    return Options(pointwise_activation=activation)
+
+
+def _separable_options(operands: Operands, *arguments: Any) -> Options:
+    _check_tensors(operands, operands.depthwise_weight, operands.pointwise_weight)
+    return _options(*arguments)
+
+
+def _check_tensors(operands: Operands, *weights: object) -> None:
+    given = [tensor for tensor in operands[1:] if tensor is not None]
+    for tensor in (operands.input, *weights, *given):
         if not isinstance(tensor, Tensor) and not hasattr(tensor, "__torch_function__"):
             raise TypeError(f"expected a tensor, but got {type(tensor).__name__}")
-    for tensor in optional:
-        if tensor is not None:
-            _require(tensor, optional=())
 
 
 def _options(
@@ -89,7 +94,7 @@ def _options(
     padding: PairLike | str,
     dilation: PairLike,
     depthwise_activation: str | None,
-    pointwise_activation: str | None,
+    pointwise_activation: str | None = None,
 ) -> Options:
     check_activation(depthwise_activation)
     check_activation(pointwise_activation)

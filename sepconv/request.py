@@ -4,8 +4,9 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple, SupportsIndex
 
-from torch import Tensor
+from torch import Tensor, nn
 
+PLAIN_TENSORS = (Tensor, nn.Parameter)  # any other type may override what operators do
 Pair = tuple[int, int]
 PairLike = SupportsIndex | Sequence[SupportsIndex]
 
@@ -33,6 +34,9 @@ class Options(NamedTuple):
     dilation: Pair = (1, 1)
     depthwise_activation: str | None = None
     pointwise_activation: str | None = None
+
+    def is_unbatched(self, input: Tensor) -> bool:
+        return input.dim() == len(self.stride) + 1
 
 
 def pair(name: str, value: PairLike) -> Pair:

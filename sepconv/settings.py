@@ -3,6 +3,21 @@
 import os
 from pathlib import Path
 
+_VARIANT_KEY, _EMULATE_KEY = (
+    os.fsencode(name) if os.name == "posix" else name
+    for name in ("SEPCONV_VARIANT", "SEPCONV_EMULATE")
+)
+
+
+def raw_settings() -> tuple[object, object]:
+    """The variables that decide a route, unparsed, for use in a key."""
+    try:
+        variables = os.environ._data  # type: ignore[attr-defined]
+    except AttributeError:  # os.environ has been replaced
+        return variant_setting(), os.environ.get("SEPCONV_EMULATE")
+    # os.environ.get() raises and catches two exceptions for a variable that is not set.
+    return variables.get(_VARIANT_KEY), variables.get(_EMULATE_KEY)
+
 
 def variant_setting() -> str | None:
     return os.environ.get("SEPCONV_VARIANT")

@@ -1,0 +1,107 @@
+"""A repeated call skips the checks, and still notices everything that has changed."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
+
+import sepconv
+from sepconv import dispatch, shortcut
+
+
+@pytest.fixture
+def tensors(randn):
+    """An input and a weight whose plain call has a shortcut."""
+    dispatch.forget_routes()
+    input, weight = randn(2, 4, 6, 6), randn(4, 1, 3, 3)
+    sepconv.depthwise_conv2d(input, weight)
+    return input, weight
+
+
+def variant_of(*tensors, **options):
+    with sepconv.record() as calls:
+        sepconv.depthwise_conv2d(*tensors, **options)
+    (call,) = calls
+    return call.variant
+
+
+@pytest.mark.parametrize("stride", [1, (1, 1), [1, 1]], ids=str)
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_repeated_call_takes_its_shortcut(tensors, monkeypatch, stride, requires_grad):
+    input, weight = tensors
+    sepconv.depthwise_conv2d(input, weight, stride=stride)
+    monkeypatch.delattr(shortcut, "route_for")
+    monkeypatch.delattr(shortcut, "convolve")
+    input, weight = -input, (2 * weight).requires_grad_(requires_grad)
+    output = sepconv.depthwise_conv2d(input, weight, stride=stride)
+    torch.testing.assert_close(output, F.conv2d(input, weight, groups=4))
+    assert output.requires_grad == requires_grad
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [(1, 1.0), (1, True), ((1, 1), (1, 1.0)), ([1], [True]), (np.int32(1), b"\1\0\0\0")],
+    ids=str,
+)
+def test_a_lookalike_of_a_good_argument_is_refused(tensors, good, bad):
+    sepconv.depthwise_conv2d(*tensors, stride=good)
+    with pytest.raises(TypeError, match="stride"):
+        sepconv.depthwise_conv2d(*tensors, stride=bad)
+
+
+def test_an_argument_changed_in_place_is_read_again(tensors):
+    for stride in ([1], torch.tensor([1])):
+        assert sepconv.depthwise_conv2d(*tensors, stride=stride).shape[2:] == (4, 4)
+        stride[0] = 2
+        assert sepconv.depthwise_conv2d(*tensors, stride=stride).shape[2:] == (2, 2)
+
+
+def test_one_functions_shortcut_does_not_serve_another(tensors):
+    with pytest.raises(TypeError, match="expected a tensor"):
+        sepconv.separable_conv2d(*tensors, None)
+
+
+def test_a_negated_or_unallocated_twin_is_handed_over(tensors):
+    input, weight = tensors
+    for twin in (input._neg_view(), torch._efficientzerotensor(input.shape, device=input.device)):
+        assert variant_of(twin, weight) == "torch"
+
+
+def test_modes_and_subclasses_are_noticed(tensors, device):
+    class Subclass(torch.Tensor):
+        pass
+
+    input, weight = tensors
+    assert variant_of(input.as_subclass(Subclass), weight) == "torch"
+    with FlopCounterMode(display=False):
+        assert variant_of(input, weight) == "torch"
+    with torch.autograd.forward_ad.dual_level():
+        assert variant_of(input, weight) == "torch"
+    with torch.autocast(device.type, torch.bfloat16):
+        assert sepconv.depthwise_conv2d(input, weight).dtype == torch.bfloat16
+
+
+def test_the_emulator_can_be_switched_off(monkeypatch):
+    tensors = torch.ones(1, 2, 5, 5), torch.ones(2, 1, 3, 3)
+    assert variant_of(*tensors, variant="naive") == "naive"
+    monkeypatch.setenv("SEPCONV_EMULATE", "0")
+    assert variant_of(*tensors, variant="naive") == "torch"
+
+
+def test_a_replaced_environment_is_read(tensors, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    for name in ("naive", "torch"):
+        os.environ["SEPCONV_VARIANT"] = name
+        assert variant_of(*tensors) == name
+
+
+def test_shortcuts_are_bounded_and_forgotten(tensors, monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_ROUTES", 3)
+    for padding in range(6):
+        sepconv.depthwise_conv2d(*tensors, padding=padding, variant="torch")
+    assert len(dispatch.shortcuts) == 3
+    dispatch.forget_routes()
+    assert not dispatch.shortcuts
