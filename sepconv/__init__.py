@@ -1,7 +1,13 @@
 """Fast depthwise, pointwise and depthwise-separable convolutions for PyTorch."""
 
+from sepconv.drop_in import conv2d
 from sepconv.errors import BuildError, EmulatorFault, UnsupportedError
-from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
+from sepconv.functional import (
+    depthwise_conv1d,
+    depthwise_conv2d,
+    pointwise_conv2d,
+    separable_conv2d,
+)
 from sepconv.modules import DepthwiseConv2d, PointwiseConv2d, SeparableConv2d
 from sepconv.recording import Call, record
 
@@ -15,6 +21,8 @@ __all__ = [
     "PointwiseConv2d",
     "SeparableConv2d",
     "UnsupportedError",
+    "conv2d",
+    "depthwise_conv1d",
     "depthwise_conv2d",
     "pointwise_conv2d",
     "record",

@@ -17,6 +17,8 @@ from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
 from sepconv.variants import variant_name
 
+TRANSFORMED = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
+
 
 def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
     compiling = torch.compiler.is_compiling()
@@ -28,8 +30,7 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
     else:
         variant = variant_name(variant)
         if _is_transformed(operands) or torch._C._len_torch_dispatch_stack():
-            reason = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
-            return HandOver(reason).run(operands, options)
+            return HandOver(TRANSFORMED).run(operands, options)
     if options.is_unbatched(operands.input):
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 

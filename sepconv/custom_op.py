@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from sepconv.dispatch import Tensors, execute
-from sepconv.layout import Shape, dense_strides, suggests_channels_last
+from sepconv.layout import dense_strides, suggests_channels_last, with_height, without_height
+from sepconv.padding import has_sides
 from sepconv.reference import convolve_with_pytorch
-from sepconv.request import Operands, Options, pair
+from sepconv.request import Operands, Options
 from sepconv.variants import variant_name
 
 _library = torch.library.Library("sepconv", "DEF")
@@ -23,20 +24,33 @@ _library.define(
 
 
 def call_operator(tensors: Tensors, options: Options, variant: str | None) -> Tensor:
+    """A list of padding holds one number for each axis, or two: before and after."""
     stride, padding, *rest = options
-    sides, rule = ((0, 0), padding) if isinstance(padding, str) else (padding, None)
+    sides: Any = padding
+    rule = None
+    if isinstance(padding, str):
+        sides, rule = (), padding
+    elif has_sides(padding):
+        sides = [side for axis in sides for side in axis]
     output: Tensor = torch.ops.sepconv.convolve(*tensors, stride, sides, rule, *rest, variant)
     return output
 
 
 def _unpack(arguments: Sequence[Any]) -> tuple[Operands, Options]:
     stride, sides, rule, dilation, *activations = arguments[6:12]
-    padding = pair("padding", sides) if rule is None else rule
-    options = Options(pair("stride", stride), padding, pair("dilation", dilation), *activations)
+    if len(sides) > len(stride):
+        sides = zip(sides[::2], sides[1::2], strict=True)
+    padding = tuple(sides) if rule is None else rule
+    options = Options(tuple(stride), padding, tuple(dilation), *activations)
     return Operands(*arguments[:6]), options
 
 
-def _promised_strides(operands: Operands, shape: Sequence[int]) -> Shape:
+def _promised_strides(operands: Operands, shape: Sequence[int]) -> tuple[int, ...]:
+    if len(shape) == 3:  # F.conv1d's layout follows its weight alone
+        weight = operands.depthwise_weight
+        assert weight is not None
+        channels_last = suggests_channels_last(*with_height(weight.shape, weight.stride()))
+        return without_height(dense_strides((shape[0], shape[1], 1, shape[2]), channels_last))
     deciders = (operands.input, operands.depthwise_weight, operands.pointwise_weight)
     return dense_strides(
         shape, any(suggests_channels_last(t.shape, t.stride()) for t in deciders if t is not None)

@@ -5,20 +5,29 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from sepconv.layout import with_height
+from sepconv.padding import padding_of
 from sepconv.problem import VECTOR_BYTES, Axis, Depthwise, Pointwise, Problem, View
-from sepconv.request import Operands, Options, Pair
+from sepconv.request import Operands, Options
+
+_INPUT_SHAPES = {1: "(N, C, L) or (C, L)", 2: "(N, C, H, W) or (C, H, W)"}
+_FILTER_SHAPES = {1: "length", 2: "height, width"}
+_ONE_ROW = Axis(size=1, taps=1, stride=1, dilation=1, padding=(0, 0))
 
 
 def describe(operands: Operands, options: Options, tf32: bool) -> Problem:
-    """`tf32` says whether nn.Conv2d would use TF32 for float32 on this device."""
+    """`tf32` says whether nn.Conv2d would use TF32 for float32 on this device.
+
+    A 1-D call becomes a problem with a height of 1.
+    """
     input = operands.input
-    if input.dim() != 4:
-        raise RuntimeError(f"input must be (N, C, H, W) or (C, H, W), but got {_shape(input)}")
+    if input.dim() != options.axes + 2:
+        raise RuntimeError(f"input must be {_INPUT_SHAPES[options.axes]}, but got {_shape(input)}")
     if 0 in input.shape[2:] and 0 not in input.shape[:2]:
         raise RuntimeError(f"only the batch of an input may be empty, but got {_shape(input)}")
     check_types_and_devices(operands)
 
-    problem = Problem(input.dtype, _view(input), _depthwise(operands, options), None)
+    problem = Problem(input.dtype, _input_view(input), _depthwise(operands, options), None)
     if operands.pointwise_weight is None:
         return problem
     tf32 = tf32 and input.dtype.itemsize == 4
@@ -35,47 +44,31 @@ def check_types_and_devices(operands: Operands) -> None:
             )
 
 
-def padding_of(options: Options, filter_size: Pair) -> tuple[Pair, Pair]:
-    """((top, bottom), (left, right))"""
-    padding = options.padding
-    if padding == "valid":
-        return (0, 0), (0, 0)
-    if padding == "same":
-        if options.stride != (1, 1):
-            raise RuntimeError(f"padding='same' needs stride 1, but got {options.stride}")
-        rows, cols = ((taps - 1) * d for taps, d in zip(filter_size, options.dilation, strict=True))
-        return (rows // 2, rows - rows // 2), (cols // 2, cols - cols // 2)
-    if isinstance(padding, str):
-        raise RuntimeError(f"padding must be 'same', 'valid' or integers, but got {padding!r}")
-    if min(padding) < 0:
-        raise RuntimeError(f"padding must not be negative, but got {padding}")
-    return (padding[0], padding[0]), (padding[1], padding[1])
-
-
 def _depthwise(operands: Operands, options: Options) -> Depthwise | None:
     weight = operands.depthwise_weight
     if weight is None:
         return None
     channels = operands.input.shape[1]
-    is_depthwise = weight.dim() == 4 and weight.shape[1] == 1 and weight.numel() > 0
+    is_depthwise = weight.dim() == options.axes + 2 and weight.shape[1] == 1 and weight.numel() > 0
     if not is_depthwise or channels == 0 or weight.shape[0] % channels != 0:
         raise RuntimeError(
             f"a depthwise weight for {channels} channels must be ({channels} * multiplier, 1, "
-            f"height, width), but got {_shape(weight)}"
+            f"{_FILTER_SHAPES[options.axes]}), but got {_shape(weight)}"
         )
     for name, steps in (("stride", options.stride), ("dilation", options.dilation)):
         if min(steps) < 1:
             raise RuntimeError(f"{name} must be positive, but got {steps}")
 
-    filter_size = weight.shape[2], weight.shape[3]
+    size, filter_size = operands.input.shape[2:], weight.shape[2:]
     padding = padding_of(options, filter_size)
-    size = operands.input.shape[2:]
-    rows, cols = map(Axis, size, filter_size, options.stride, options.dilation, padding)
-    if rows.outputs < 1 or cols.outputs < 1:
+    axes = list(map(Axis, size, filter_size, options.stride, options.dilation, padding))
+    if any(axis.outputs < 1 for axis in axes):
+        span = "x".join(str(axis.span()) for axis in axes)
+        padded = "x".join(str(axis.padded_size) for axis in axes)
         raise RuntimeError(
-            f"the filter spans {rows.span()}x{cols.span()}, which is larger than the padded input "
-            f"of {rows.padded_size}x{cols.padded_size}"
+            f"the filter spans {span}, which is larger than the padded input of {padded}"
         )
+    rows, cols = (_ONE_ROW, *axes)[-2:]
     bias = _bias(operands.depthwise_bias, weight)
     return Depthwise(_view(weight), bias, rows, cols, options.depthwise_activation)
 
@@ -117,8 +110,20 @@ def _bias(bias: Tensor | None, weight: Tensor) -> View | None:
     return _view(bias)
 
 
+def _input_view(input: Tensor) -> View:
+    view = _view(input)
+    if input.dim() == 4 or not view.is_channels_last:
+        return view
+    # F.conv1d's layout ignores its input's. A lone row may have any stride, and 0 suggests none.
+    image, channel, _, col = view.strides
+    return replace(view, strides=(image, channel, 0, col))
+
+
 def _view(tensor: Tensor) -> View:
-    return View(_shape(tensor), tensor.stride(), math.gcd(tensor.data_ptr(), VECTOR_BYTES))
+    shape, strides = _shape(tensor), tensor.stride()
+    if tensor.dim() == 3:
+        shape, strides = with_height(shape, strides)
+    return View(shape, strides, math.gcd(tensor.data_ptr(), VECTOR_BYTES))
 
 
 def _shape(tensor: Tensor) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from sepconv import runtime
 from sepconv.describe import describe
 from sepconv.errors import UnsupportedError
+from sepconv.layout import without_height
 from sepconv.plan import Plan
 from sepconv.problem import VECTOR_BYTES, View
 from sepconv.recording import Call, note
@@ -155,7 +156,10 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     if choice.plan is None:
         return HandOver(choice.reason)
     call = Call(choice.variant, choice.plan.kernel.name, choice.reason, choice.plan)
-    return Launch(call, choice.plan, problem.output, backend)
+    output = problem.output
+    if options.axes == 1:
+        output = View(without_height(output.shape), without_height(output.strides))
+    return Launch(call, choice.plan, output, backend)
 
 
 def _report_unused_gpu(reason: str, variant: str) -> None:

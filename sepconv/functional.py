@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from sepconv.activations import check_activation
-from sepconv.request import Operands, Options, PairLike, pair
+from sepconv.padding import PaddingLike, read_padding
+from sepconv.request import Operands, Options, PairLike, per_axis
 from sepconv.shortcut import call
 
 
@@ -14,7 +15,7 @@ def depthwise_conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: PairLike = 1,
-    padding: PairLike | str = 0,
+    padding: PaddingLike = 0,
     dilation: PairLike = 1,
     *,
     activation: str | None = None,
@@ -22,10 +23,30 @@ def depthwise_conv2d(
 ) -> Tensor:
     """`activation(F.conv2d(input, weight, bias, stride, padding, dilation, groups=C))`
 
-    The weight is `(C * multiplier, 1, height, width)`.
+    The weight is `(C * multiplier, 1, height, width)`. The padding may also be
+    `((top, bottom), (left, right))`.
     """
     tensors = (input, weight, bias, None, None, None)
     return call(_depthwise_options, tensors, (stride, padding, dilation, activation), variant)
+
+
+def depthwise_conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PairLike = 1,
+    padding: PaddingLike = 0,
+    dilation: PairLike = 1,
+    *,
+    activation: str | None = None,
+    variant: str | None = None,
+) -> Tensor:
+    """`activation(F.conv1d(input, weight, bias, stride, padding, dilation, groups=C))`
+
+    The weight is `(C * multiplier, 1, length)`. The padding may also be `((left, right),)`.
+    """
+    tensors = (input, weight, bias, None, None, None)
+    return call(_depthwise_1d_options, tensors, (stride, padding, dilation, activation), variant)
 
 
 def pointwise_conv2d(
@@ -52,7 +73,7 @@ def separable_conv2d(
     depthwise_bias: Tensor | None = None,
     pointwise_bias: Tensor | None = None,
     stride: PairLike = 1,
-    padding: PairLike | str = 0,
+    padding: PaddingLike = 0,
     dilation: PairLike = 1,
     *,
     mid_activation: str | None = None,
@@ -68,7 +89,12 @@ def separable_conv2d(
 
 def _depthwise_options(operands: Operands, *arguments: Any) -> Options:
     _check_tensors(operands, operands.depthwise_weight)
-    return _options(*arguments)
+    return _options(2, *arguments)
+
+
+def _depthwise_1d_options(operands: Operands, *arguments: Any) -> Options:
+    _check_tensors(operands, operands.depthwise_weight)
+    return _options(1, *arguments)
 
 
 def _pointwise_options(operands: Operands, activation: str | None) -> Options:
@@ -79,7 +105,7 @@ def _pointwise_options(operands: Operands, activation: str | None) -> Options:
 
 def _separable_options(operands: Operands, *arguments: Any) -> Options:
     _check_tensors(operands, operands.depthwise_weight, operands.pointwise_weight)
-    return _options(*arguments)
+    return _options(2, *arguments)
 
 
 def _check_tensors(operands: Operands, *weights: object) -> None:
@@ -90,8 +116,9 @@ def _check_tensors(operands: Operands, *weights: object) -> None:
 
 
 def _options(
+    axes: int,
     stride: PairLike,
-    padding: PairLike | str,
+    padding: PaddingLike,
     dilation: PairLike,
     depthwise_activation: str | None,
     pointwise_activation: str | None = None,
@@ -99,9 +126,9 @@ def _options(
     check_activation(depthwise_activation)
     check_activation(pointwise_activation)
     return Options(
-        pair("stride", stride),
-        padding if isinstance(padding, str) else pair("padding", padding),
-        pair("dilation", dilation),
+        per_axis("stride", stride, axes),
+        read_padding(padding, axes),
+        per_axis("dilation", dilation, axes),
         depthwise_activation,
         pointwise_activation,
     )

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sepconv.describe import padding_of
-from sepconv.request import Operands, Options, Pair
+from sepconv.padding import padding_of, split_for_pytorch
+from sepconv.request import Operands, Options
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
@@ -17,16 +17,15 @@ def depthwise_gradients(
 ) -> Gradients:
     input, weight = operands.input, operands.depthwise_weight
     assert weight is not None
-    _, channels, height, width = input.shape
-    (top, bottom), (left, right) = padding_of(options, (weight.shape[2], weight.shape[3]))
-    is_uneven = (top, left) != (bottom, right)
+    padding, rest = split_for_pytorch(padding_of(options, weight.shape[2:]))
+    is_uneven = any(side != 0 for side in rest)
     if is_uneven:
-        input = F.pad(input, (0, right - left, 0, bottom - top))
+        input = F.pad(input, rest)
     grad_input, grad_weight, grad_bias = _backward(
-        grad, input, weight, needed, options.stride, (top, left), options.dilation, channels
+        grad, input, weight, needed, options.stride, padding, options.dilation, input.shape[1]
     )
     if is_uneven and grad_input is not None:
-        grad_input = grad_input[..., :height, :width]
+        grad_input = F.pad(grad_input, [-side for side in rest])
     return grad_input, grad_weight, grad_bias
 
 
@@ -40,12 +39,12 @@ def _backward(
     input: Tensor,
     weight: Tensor,
     needed: Sequence[bool],
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
+    stride: Sequence[int] = (1, 1),
+    padding: Sequence[int] = (0, 0),
+    dilation: Sequence[int] = (1, 1),
     groups: int = 1,
 ) -> Gradients:
-    bias_shape, transposed, output_padding = [weight.shape[0]], False, (0, 0)
+    bias_shape, transposed, output_padding = [weight.shape[0]], False, [0] * len(stride)
     geometry = (stride, padding, dilation, transposed, output_padding, groups)
     found = torch.ops.aten.convolution_backward(grad, input, weight, bias_shape, *geometry, needed)
     grad_input, grad_weight, grad_bias = [found[i] if needed[i] else None for i in range(3)]

@@ -12,6 +12,16 @@ def dense_strides(shape: Sequence[int], channels_last: bool) -> Shape:
     return channels * height * width, height * width, width, 1
 
 
+def with_height(shape: Sequence[int], strides: Sequence[int]) -> tuple[Shape, Shape]:
+    """The shape and strides that `unsqueeze(2)` gives a tensor of a 1-D call."""
+    (batch, channels, length), (image, channel, step) = shape, strides
+    return (batch, channels, 1, length), (image, channel, length * step, step)
+
+
+def without_height(values: Sequence[int]) -> tuple[int, ...]:
+    return values[0], values[1], values[3]
+
+
 def suggests_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether strides grow in the order C, W, H, N. Ambiguous tensors count as NCHW."""
     reach = strides[1]

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from sepconv.activations import check_activation
 from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
+from sepconv.padding import has_sides, in_pad_order, read_padding
 from sepconv.reference import finish_with_pytorch
-from sepconv.request import Pair
+from sepconv.request import Padding, Pair, Sides
 from sepconv.variants import variant_name
 
 
@@ -38,7 +39,7 @@ class DepthwiseConv2d(_Conv2d):
         in_channels: int,
         kernel_size: int | Pair,
         stride: int | Pair = 1,
-        padding: int | Pair | str = 0,
+        padding: int | Pair | Sides | str = 0,
         dilation: int | Pair = 1,
         bias: bool = False,
         *,
@@ -49,12 +50,13 @@ class DepthwiseConv2d(_Conv2d):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
+        sides: Any = read_padding(padding) if has_sides(padding) else padding
         super().__init__(
             in_channels,
             in_channels * multiplier,
             kernel_size,
             stride,
-            padding,
+            0 if has_sides(sides) else sides,
             dilation,
             groups=in_channels,
             bias=bias,
@@ -64,6 +66,9 @@ class DepthwiseConv2d(_Conv2d):
             device=device,
             dtype=dtype,
         )
+        if has_sides(sides):  # nn.Conv2d has no such form
+            self.padding = sides
+            self._reversed_padding_repeated_twice = in_pad_order(sides)
 
     def forward(self, input: Tensor) -> Tensor:
         input, padding = self._prepare(input)
@@ -78,7 +83,7 @@ class DepthwiseConv2d(_Conv2d):
             variant=self.variant,
         )
 
-    def _prepare(self, input: Tensor) -> tuple[Tensor, tuple[int, ...] | str]:
+    def _prepare(self, input: Tensor) -> tuple[Tensor, Padding]:
         """The input and the zero padding that give this layer's result."""
         # The function would take fewer channels for a larger multiplier.
         is_image = isinstance(input, Tensor) and input.dim() in (3, 4)
@@ -136,7 +141,7 @@ class SeparableConv2d(nn.Module):
         out_channels: int,
         kernel_size: int | Pair,
         stride: int | Pair = 1,
-        padding: int | Pair | str = 0,
+        padding: int | Pair | Sides | str = 0,
         dilation: int | Pair = 1,
         bias: bool = False,
         *,

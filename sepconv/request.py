@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple, SupportsIndex
+from typing import Any, NamedTuple, SupportsIndex
 
 from torch import Tensor, nn
 
 PLAIN_TENSORS = (Tensor, nn.Parameter)  # any other type may override what operators do
 Pair = tuple[int, int]
 PairLike = SupportsIndex | Sequence[SupportsIndex]
+Sides = tuple[Pair, ...]  # (before, after) for each axis
+Padding = tuple[Any, ...] | str  # an integer for each axis, Sides, "same" or "valid"
 
 
 class Operands(NamedTuple):
@@ -29,28 +31,41 @@ class Operands(NamedTuple):
 
 
 class Options(NamedTuple):
-    stride: Pair = (1, 1)
-    padding: Pair | str = (0, 0)
-    dilation: Pair = (1, 1)
+    """The geometry has an entry for each axis: height and width, or the length of a 1-D call."""
+
+    stride: tuple[int, ...] = (1, 1)
+    padding: Padding = (0, 0)
+    dilation: tuple[int, ...] = (1, 1)
     depthwise_activation: str | None = None
     pointwise_activation: str | None = None
 
+    @property
+    def axes(self) -> int:
+        return len(self.stride)
+
     def is_unbatched(self, input: Tensor) -> bool:
-        return input.dim() == len(self.stride) + 1
+        return input.dim() == self.axes + 1
 
 
-def pair(name: str, value: PairLike) -> Pair:
-    """A (height, width) pair from anything that F.conv2d takes for one."""
+def per_axis(name: str, value: Any, axes: int = 2) -> tuple[int, ...]:
+    """An integer for each axis, from anything that F.conv1d or F.conv2d takes for them."""
     if type(value) is int:
-        return value, value
+        return (value,) * axes
     if not isinstance(value, (tuple, list)):
-        value = (value,)  # type: ignore[assignment]
-    assert isinstance(value, (tuple, list))
-    if len(value) not in (1, 2):
-        raise RuntimeError(f"{name} must be one integer or two, but got {value}")
-    height, width = value[0], value[-1]
-    if type(height) is int and type(width) is int:
-        return height, width
-    if isinstance(height, bool) or not all(hasattr(side, "__index__") for side in value):
-        raise TypeError(f"{name} must be made of integers, but got {value}")
-    return operator.index(height), operator.index(width)
+        return (integer(name, value),) * axes
+    if len(value) != axes and len(value) != 1:
+        wanted = "one integer" if axes == 1 else "one integer or two"
+        raise RuntimeError(f"{name} must be {wanted}, but got {value}")
+    first, last = value[0], value[-1]
+    if type(first) is not int or type(last) is not int:
+        # PyTorch refuses a bool only in the first place.
+        first, last = integer(name, first), int(last) if type(last) is bool else integer(name, last)
+    return (first, last) if axes == 2 else (first,)
+
+
+def integer(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be made of integers, but got {value!r}")
+    return operator.index(value)

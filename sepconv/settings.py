@@ -14,13 +14,13 @@ def raw_settings() -> tuple[object, object]:
     try:
         variables = os.environ._data  # type: ignore[attr-defined]
     except AttributeError:  # os.environ has been replaced
-        return variant_setting(), os.environ.get("SEPCONV_EMULATE")
+        return os.environ.get("SEPCONV_VARIANT"), os.environ.get("SEPCONV_EMULATE")
     # os.environ.get() raises and catches two exceptions for a variable that is not set.
     return variables.get(_VARIANT_KEY), variables.get(_EMULATE_KEY)
 
 
 def variant_setting() -> str | None:
-    return os.environ.get("SEPCONV_VARIANT")
+    return None if raw_settings()[0] is None else os.environ.get("SEPCONV_VARIANT")
 
 
 def emulating() -> bool:

@@ -8,8 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from sepconv.describe import padding_of
 from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
+from sepconv.padding import padding_of
 from sepconv.problem import Axis, Operator
 from sepconv.request import Operands, Options, Pair
 from sepconv.verify.storage import GUARD_ELEMENTS, GuardedTensor, Placement

@@ -6,13 +6,14 @@ sum and conv(|x|, |w|), and has no constant that was fitted to a kernel.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sepconv.activations import activate
+from sepconv.padding import has_sides
 from sepconv.request import Operands, Options
 
 _TF32_ROUNDOFF = 2.0**-11
@@ -43,10 +44,7 @@ def expect(operands: Operands, options: Options, arithmetic: Arithmetic) -> Expe
     result = Expected(input, torch.zeros_like(input))
     stage = partial(_stage, dtype=dtype)
     if depthwise is not None:
-        stride, padding, dilation, activation, _ = options
-        convolve = partial(
-            F.conv2d, stride=stride, padding=padding, dilation=dilation, groups=input.shape[-3]
-        )
+        convolve, activation = partial(_depthwise, options), options.depthwise_activation
         in_full = arithmetic._replace(tf32=False)
         result = stage(result, convolve, depthwise, depthwise_bias, None, activation, in_full)
     if pointwise is not None:
@@ -55,6 +53,14 @@ def expect(operands: Operands, options: Options, arithmetic: Arithmetic) -> Expe
             result, F.conv2d, pointwise, pointwise_bias, residual, activation, arithmetic
         )
     return result
+
+
+def _depthwise(options: Options, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    padding: Any = options.padding
+    if has_sides(padding):
+        (top, bottom), (left, right) = padding
+        input, padding = F.pad(input, (left, right, top, bottom)), 0
+    return F.conv2d(input, weight, bias, options.stride, padding, options.dilation, input.shape[-3])
 
 
 def _stage(
