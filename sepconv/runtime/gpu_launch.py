@@ -3,9 +3,8 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,6 +12,8 @@ from torch import Tensor
 from sepconv.arguments import POINTERS
 from sepconv.plan import Plan
 from sepconv.runtime.backend import Launcher
+from sepconv.runtime.gpu_context import Context, checked
+from sepconv.runtime.gpu_functions import DEFAULT_STREAM, Function
 
 DRIVER_LIBRARY = "libcuda.so.1"
 # CUlaunchConfig: grid, block, shared bytes, stream, the attributes' address and their number
@@ -32,23 +33,15 @@ def _attributes(plan: Plan) -> list[_Attribute]:
     return []
 
 
-class Device(Protocol):
-    index: int
-    context: int
-
-    def made_current(self) -> AbstractContextManager[None]: ...
-
-    def fail(self, status: int) -> None: ...
-
-
-def launcher(plan: Plan, function: int, device: Device) -> Launcher:
+def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
     """Launches keep no state between them, so threads may share one."""
     get_context, launch_kernel = _entry_points()
     current_stream = torch._C._cuda_getCurrentRawStream
-    index, context, handle = device.index, device.context, ctypes.c_void_p(function)
+    index, our_context = context.index, int(context.handle)
+    handle = ctypes.c_void_p(function.handle)
     pack = struct.Struct(f"{POINTERS.format}{len(plan.arguments)}s").pack
     arguments, config_for = plan.arguments, _configurer(plan)
-    default_config = config_for(0)
+    default_config = config_for(DEFAULT_STREAM)
 
     def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
         input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
@@ -63,17 +56,19 @@ def launcher(plan: Plan, function: int, device: Device) -> Launcher:
             output.data_ptr(),
             arguments,
         )
-        stream = current_stream(index)
-        config = config_for(stream) if stream else default_config
+        stream, config = current_stream(index), default_config
+        if stream != DEFAULT_STREAM:
+            function.will_run_on(stream)
+            config = config_for(stream)
         current = _Handle()
         get_context(current)
-        if current[0] == context:
+        if current[0] == our_context:
             status = launch_kernel(config, handle, parameters, None)
         else:
-            with device.made_current():
+            with context.made_current():
                 status = launch_kernel(config, handle, parameters, None)
         if status:
-            device.fail(status)
+            checked((status,))
 
     return launch
 

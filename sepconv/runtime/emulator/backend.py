@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import weakref
 import zlib
 from collections.abc import Sequence
 from functools import cache
@@ -13,7 +14,8 @@ from sepconv.arguments import POINTERS
 from sepconv.errors import EmulatorFault
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.runtime.backend import Launcher
-from sepconv.runtime.emulator.host_build import load_library
+from sepconv.runtime.emulator.host_build import load_library, unload_library
+from sepconv.runtime.loaded import LoadedKernels
 from sepconv.runtime.source import instantiation, kernel_files, read_files
 
 _HERE = Path(__file__).parent
@@ -33,6 +35,21 @@ class _Tensor(ctypes.Structure):
     )
 
 
+class _HostKernel:
+    """Each of its launchers holds it, and its library is unloaded after the last one."""
+
+    def __init__(self, source: str, name: str) -> None:
+        twins = read_files(_HERE, "primitives.cuh", "machine.h")
+        files = {**kernel_files(), **twins, "instantiation.cpp": source}
+        library = load_library(files, _KERNEL_FLAGS)
+        self.entry = library[name]
+        # At exit, a daemon thread may still be inside it.
+        weakref.finalize(self, unload_library, library).atexit = False
+
+
+_kernels: LoadedKernels[_HostKernel] = LoadedKernels()
+
+
 class Emulator:
     def __init__(self, limits: DeviceLimits | None = None) -> None:
         self.limits = limits or DeviceLimits()
@@ -41,7 +58,8 @@ class Emulator:
         if excess := plan.exceeded_limit(self.limits):
             raise EmulatorFault(f"{plan.kernel.name}: {excess}")
         emulate = _machine().sepconv_emulate
-        entry = getattr(_kernel_library(instantiation(plan)), plan.kernel.name)
+        source = instantiation(plan)
+        kernel = _kernels.get(source, lambda: _HostKernel(source, plan.kernel.name))
         # A seed from the plan varies the thread order and still lets a failure repeat.
         shape, seed = (plan.blocks, plan.threads, plan.shared_bytes), zlib.crc32(plan.arguments)
 
@@ -52,7 +70,7 @@ class Emulator:
             tensors = [_describe(tensor) for tensor in given if tensor is not None]
             table = (_Tensor * len(tensors))(*tensors)
             with _one_launch_at_a_time:
-                fault = emulate(entry, packed, *shape, table, len(tensors), seed)
+                fault = emulate(kernel.entry, packed, *shape, table, len(tensors), seed)
             if fault is not None:
                 raise EmulatorFault(f"{plan.kernel.name}: {fault.decode()}")
 
@@ -75,9 +93,3 @@ def _machine() -> ctypes.CDLL:
     library = load_library(read_files(_HERE, "*.cpp", "*.h"), "-O2 -fno-semantic-interposition")
     library.sepconv_emulate.restype = ctypes.c_char_p
     return library
-
-
-@cache
-def _kernel_library(source: str) -> ctypes.CDLL:
-    twins = read_files(_HERE, "primitives.cuh", "machine.h")
-    return load_library({**kernel_files(), **twins, "instantiation.cpp": source}, _KERNEL_FLAGS)

@@ -1,5 +1,6 @@
 """Builds shared libraries with the host's C++ compiler and ninja, through the disk cache."""
 
+import _ctypes
 import ctypes
 import os
 import platform
@@ -28,6 +29,11 @@ def load_library(files: dict[str, str], flags: str = "") -> ctypes.CDLL:
         library.write(image)
         library.flush()
         return ctypes.CDLL(library.name, mode=ctypes.RTLD_GLOBAL)
+
+
+def unload_library(library: ctypes.CDLL) -> None:
+    """ctypes never does this itself. None of the library's functions may be called afterwards."""
+    _ctypes.dlclose(library._handle)
 
 
 @cache
