@@ -68,11 +68,20 @@ class TwoStages:
     """A separable call whose stages each take a route of their own."""
 
     variant: str
+    _routes: "tuple[Launch, Route] | None" = None
 
     def run(self, tensors: Tensors, options: Options) -> Tensor:
+        if self._routes is not None:
+            first, second = self._routes
+            intermediate = first.run((*tensors[:3], None, None, None), options)
+            return second.run((intermediate, None, None, *tensors[3:]), options)
         operands = Operands(*tensors)
-        intermediate = execute(operands.depthwise_stage(), options, self.variant)
-        return execute(operands.pointwise_stage(intermediate), options, self.variant)
+        depthwise = route_for(operands.depthwise_stage(), options, self.variant)
+        stage = operands.pointwise_stage(depthwise.run(operands.depthwise_stage(), options))
+        pointwise = route_for(stage, options, self.variant)
+        if isinstance(depthwise, Launch):  # PyTorch's intermediate might change its layout
+            self._routes = depthwise, pointwise
+        return pointwise.run(stage, options)
 
 
 Route = Launch | HandOver | TwoStages

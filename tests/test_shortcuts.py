@@ -52,6 +52,14 @@ def test_a_lookalike_of_a_good_argument_is_refused(tensors, good, bad):
         sepconv.depthwise_conv2d(*tensors, stride=bad)
 
 
+def test_two_stages_keep_their_routes(tensors, randn, monkeypatch):
+    (input, depthwise), pointwise = tensors, randn(5, 4, 1, 1)
+    first = sepconv.separable_conv2d(input, depthwise, pointwise, variant="naive")
+    monkeypatch.delattr(dispatch, "route_for")
+    second = sepconv.separable_conv2d(2 * input, depthwise, -pointwise, variant="naive")
+    assert torch.equal(second, -2 * first)
+
+
 def test_an_argument_changed_in_place_is_read_again(tensors):
     for stride in ([1], torch.tensor([1])):
         assert sepconv.depthwise_conv2d(*tensors, stride=stride).shape[2:] == (4, 4)
