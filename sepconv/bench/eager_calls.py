@@ -6,13 +6,11 @@ from typing import Any
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import sepconv
 from sepconv.bench.host_times import CALLS_PER_ROUND
-from sepconv.reference import convolve_with_pytorch
-from sepconv.request import Operands, Options
-from sepconv.verify.cases import call_public_function
 
 CHANNELS = 64
 SHAPES = {"1x64x14x14": (1, CHANNELS, 14, 14), "32x64x112x112": (32, CHANNELS, 112, 112)}
@@ -30,14 +28,24 @@ def _module(operator: str, implementation: str) -> nn.Module:
 
 
 def _function(operator: str, implementation: str, input: Tensor) -> Callable[[], Tensor]:
-    depthwise = None if operator == "pointwise" else input.new_empty(CHANNELS, 1, 3, 3).normal_()
-    pointwise = (
-        None if operator == "depthwise" else input.new_empty(CHANNELS, CHANNELS, 1, 1).normal_()
-    )
-    call = Operands(input, depthwise, None, pointwise), Options(padding=(1, 1))
-    if implementation == "sepconv":
-        return partial(call_public_function, *call, "auto")
-    return partial(convolve_with_pytorch, *call)
+    """The call as a user writes it: any layer of ours around it would be timed as well."""
+    depthwise = input.new_empty(CHANNELS, 1, 3, 3).normal_()
+    pointwise = input.new_empty(CHANNELS, CHANNELS, 1, 1).normal_()
+    ours = {
+        "depthwise": lambda: sepconv.depthwise_conv2d(input, depthwise, padding=1, variant="auto"),
+        "pointwise": lambda: sepconv.pointwise_conv2d(input, pointwise, variant="auto"),
+        "separable": lambda: sepconv.separable_conv2d(
+            input, depthwise, pointwise, padding=1, variant="auto"
+        ),
+    }
+    theirs = {
+        "depthwise": lambda: F.conv2d(input, depthwise, padding=1, groups=CHANNELS),
+        "pointwise": lambda: F.conv2d(input, pointwise),
+        "separable": lambda: F.conv2d(
+            F.conv2d(input, depthwise, padding=1, groups=CHANNELS), pointwise
+        ),
+    }
+    return (ours if implementation == "sepconv" else theirs)[operator]
 
 
 @pytest.mark.parametrize("implementation", ["sepconv", "torch"])
