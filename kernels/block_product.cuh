@@ -54,7 +54,7 @@ struct BlockProduct {
     constexpr int kPieceWords = ceil_div(kVector, Warp::kWordChannels);
     constexpr int kPieceChannels = kPieceWords * Warp::kWordChannels;
     constexpr int kRowPieces = kWords / kPieceWords, kPieces = kChannels * kRowPieces;
-    const u32 thread = unhoisted(threadIdx.x) % kMaxThreads;
+    const u32 thread = pinned(threadIdx.x) % kMaxThreads;
 #pragma unroll 4
     for (int round = 0; round < ceil_div(kPieces, kMaxThreads); ++round) {
       const u32 piece = round * kMaxThreads + thread;
@@ -110,7 +110,7 @@ struct BlockProduct {
   static SEPCONV_DEVICE void for_each_patch(const Grid& patches, Index first_patch, int chunk,
                                             Visit visit) {
     constexpr int kItems = kWords * kPatches;
-    const u32 thread = unhoisted(threadIdx.x) % kMaxThreads;
+    const u32 thread = pinned(threadIdx.x) % kMaxThreads;
 #pragma unroll kUnrolled
     for (int round = 0; round < ceil_div(kItems, kMaxThreads); ++round) {
       const u32 item = round * kMaxThreads + thread;
@@ -215,8 +215,8 @@ struct BlockProduct {
             weights(chunk) + warp_channel * kWeightPitch, inputs() + warp_slot);
         __syncthreads();  // every warp has read them before they are replaced
       }
-      store(call, tiling.patches, first_patch, unhoisted(warp_slot),
-            unhoisted(first_channel + warp_channel), warp);
+      store(call, tiling.patches, first_patch, pinned(warp_slot),
+            pinned(first_channel + warp_channel), warp);
     }
   }
 };

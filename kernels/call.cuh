@@ -17,6 +17,10 @@ __device__ constexpr Number larger(Number a, Number b) {
 
 __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
+__device__ constexpr int common_divisor(int a, int b) {
+  return b == 0 ? a : common_divisor(b, a % b);
+}
+
 SEPCONV_DEVICE bool within(int index, int size) { return u32(index) < u32(size); }
 
 // Division by a number known only at launch: a multiplication for dividends below 2^31.

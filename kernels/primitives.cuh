@@ -14,9 +14,11 @@
 
 namespace sepconv {
 
-// The same value, but what is computed from it stays where it is written. The compiler would
-// otherwise hoist every address out of a long loop, and spill registers to hold them.
-SEPCONV_DEVICE u32 unhoisted(u32 value) {
+// The same value, but computed where it is written, as is what follows from it. The compiler would
+// otherwise move addresses out of a long loop and spill registers to hold them, or into a short
+// one.
+template <class Word>
+SEPCONV_DEVICE Word pinned(Word value) {
   asm volatile("" : "+r"(value));
   return value;
 }
@@ -27,6 +29,11 @@ SEPCONV_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 SEPCONV_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 SEPCONV_DEVICE double as_double(u64 bits) { return __longlong_as_double(bits); }
 SEPCONV_DEVICE u64 as_bits(double value) { return __double_as_longlong(value); }
+
+// Nibble i of the selector names byte i of the result, among the eight of `low` and `high`.
+SEPCONV_DEVICE u32 select_bytes(u32 low, u32 high, u32 selector) {
+  return __byte_perm(low, high, selector);
+}
 
 SEPCONV_DEVICE float half_to_float(u16 bits) {
   float value;
@@ -190,14 +197,21 @@ SEPCONV_DEVICE u32 shared_address(int offset) {
   return u32(__cvta_generic_to_shared(shared_bytes)) + offset;
 }
 
-// Starts a copy of 16 bytes from global to shared memory.
+// Starts a copy of 4, 8 or 16 bytes from global to shared memory.
+template <int kBytes = kVectorBytes>
 SEPCONV_DEVICE void copy_async(int offset, const char* address) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(offset)),
-               "l"(address)
-               : "memory");
+  if constexpr (kBytes == kVectorBytes) {  // only this size can bypass the L1 cache
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(offset)),
+                 "l"(address)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(offset)),
+                 "l"(address), "n"(kBytes)
+                 : "memory");
+  }
 #else
-  write_if(true, offset, read<kVectorBytes>(address));
+  write_if(true, offset, read<kBytes>(address));
 #endif
 }
 
@@ -218,6 +232,14 @@ SEPCONV_DEVICE void load_matrices(u32 (&words)[4], int row_offset) {
                : "memory");
 }
 
+// The same for two matrices, which lanes 0 to 15 name.
+SEPCONV_DEVICE void load_matrices(u32 (&words)[2], int row_offset) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(words[0]), "=r"(words[1])
+               : "r"(shared_address(row_offset))
+               : "memory");
+}
+
 // sums (16 x 8) += a (16 rows of 8 words) * b (8 words by 8 columns), in PTX's fragment layout.
 #define SEPCONV_DEFINE_MMA(Operand, instruction)                                                \
   SEPCONV_DEVICE void multiply_tiles(Operand, float (&sums)[4], const u32(&a)[4], u32 b_low,    \
@@ -229,6 +251,17 @@ SEPCONV_DEVICE void load_matrices(u32 (&words)[4], int row_offset) {
 SEPCONV_DEFINE_MMA(TensorFloat, "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32")
 SEPCONV_DEFINE_MMA(Half, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
 SEPCONV_DEFINE_MMA(BFloat16, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")
+#undef SEPCONV_DEFINE_MMA
+
+// The same with a sum over 4 words.
+#define SEPCONV_DEFINE_MMA(Operand, instruction)                                           \
+  SEPCONV_DEVICE void multiply_tiles(Operand, float (&sums)[4], const u32(&a)[2], u32 b) { \
+    asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"        \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])              \
+                 : "r"(a[0]), "r"(a[1]), "r"(b));                                          \
+  }
+SEPCONV_DEFINE_MMA(Half, "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32")
+SEPCONV_DEFINE_MMA(BFloat16, "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32")
 #undef SEPCONV_DEFINE_MMA
 
 }  // namespace sepconv

@@ -6,16 +6,15 @@ import pytest
 from hypothesis import given, seed, settings
 
 from sepconv.variants import NAMES, VARIANTS
-from sepconv.variants.variant import TUNED_TYPES
 from sepconv.verify.check import backend_of, check_case
-from sepconv.verify.strategies import cases, cases_reaching
+from sepconv.verify.strategies import cases_for, cases_reaching
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 # The variant table of docs/kernels.md: what each setting launches for each operator
 LAUNCHES = {
     "fused": {"depthwise": ["register"], "pointwise": ["fused"], "separable": ["fused"]},
-    "tensorcore": {"depthwise": ["register"], "pointwise": ["fused"], "separable": ["fused"]},
+    "tensorcore": {"pointwise": ["fused"], "separable": ["tensorcore", "fused"]},
 }
 
 EVERY_PATH = [
@@ -38,12 +37,11 @@ def own_draws(request):
 @pytest.mark.parametrize("operator", ["depthwise", "pointwise", "separable"])
 @pytest.mark.parametrize("variant", [name for name in NAMES if name != "torch"])
 def test_variant_matches_conv2d(variant, operator, device, guard, own_draws):
-    dtypes = VARIANTS[variant].dtypes if variant in VARIANTS else TUNED_TYPES
     stages = 2 if operator == "separable" else 1
     expected = LAUNCHES.get(variant, {}).get(operator, [variant] * stages)
 
     @own_draws
-    @given(cases(operator, dtypes))
+    @given(cases_for(variant, operator, backend_of(device).limits))
     def check(case):
         calls = check_case(case, variant, device, guard)
         if variant != "auto":

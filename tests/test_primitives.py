@@ -65,7 +65,7 @@ def test_conversions_match_the_hardware(probe, numbers):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("primitive", ["kClamp", "kMemory", "kLoadMatrices"])
+@pytest.mark.parametrize("primitive", ["kClamp", "kMemory", "kShortCopies", "kLoadMatrices"])
 def test_exact_primitive_matches_the_hardware(probe, numbers, primitive):
     assert_same(probe(primitive, numbers), probe(primitive, numbers.cuda()))
 
@@ -78,11 +78,17 @@ def test_curves_match_the_hardware(probe, numbers):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("operand", "dtype"),
-    [("TensorFloat", torch.float32), ("Half", torch.float16), ("BFloat16", torch.bfloat16)],
+    ("primitive", "operand", "dtype"),
+    [
+        ("kMultiply", "TensorFloat", torch.float32),
+        ("kMultiply", "Half", torch.float16),
+        ("kMultiply", "BFloat16", torch.bfloat16),
+        ("kShortMultiply", "Half", torch.float16),
+        ("kShortMultiply", "BFloat16", torch.bfloat16),
+    ],
 )
-def test_matrix_product_matches_the_hardware(probe, operand, dtype):
+def test_matrix_product_matches_the_hardware(probe, primitive, operand, dtype):
     if not has_tensor_cores():
         pytest.skip("needs sm_80")
     words = torch.randint(-9, 10, (4096,)).to(dtype)
-    assert_same(probe("kMultiply", words, operand), probe("kMultiply", words.cuda(), operand))
+    assert_same(probe(primitive, words, operand), probe(primitive, words.cuda(), operand))

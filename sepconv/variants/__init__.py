@@ -5,20 +5,15 @@ from typing import NamedTuple
 
 from sepconv.errors import UnsupportedError
 from sepconv.plan import DeviceLimits, Plan
-from sepconv.problem import Operator, Problem
+from sepconv.problem import Problem
 from sepconv.settings import variant_setting
-from sepconv.variants import auto, fused, naive, register, tiled
+from sepconv.variants import auto, fused, naive, register, tensorcore, tiled
 from sepconv.variants.variant import Variant
 
 VARIANTS: dict[str, Variant] = {
-    variant.name: variant
-    for variant in (naive.VARIANT, tiled.VARIANT, register.VARIANT, fused.VARIANT)
+    module.VARIANT.name: module.VARIANT for module in (naive, tiled, register, fused, tensorcore)
 }
-# Names with no kernel of their own for any operator
-BORROWERS: dict[str, dict[Operator, str]] = {
-    "tensorcore": {"depthwise": "register", "pointwise": "fused", "separable": "fused"}
-}
-NAMES = ("auto", *VARIANTS, *BORROWERS, "torch")
+NAMES = ("auto", *VARIANTS, "torch")
 
 
 class Choice(NamedTuple):
@@ -82,9 +77,9 @@ def plans_of(requested: str, problem: Problem, device: DeviceLimits) -> list[Pla
 
 def _forced(name: str, problem: Problem) -> tuple[str, str] | None:
     operator = problem.operator
-    if name == "torch" or (name in VARIANTS and operator in VARIANTS[name].kernels):
+    if name == "torch" or operator in VARIANTS[name].kernels:
         return name, "requested"
-    siblings = BORROWERS[name] if name in BORROWERS else VARIANTS[name].siblings
+    siblings = VARIANTS[name].siblings
     if operator in siblings:
         return siblings[operator], f"{name} has no {operator} kernel, and this is its sibling"
     return None

@@ -23,6 +23,8 @@ class Variant:
     dtypes: tuple[torch.dtype, ...] = TUNED_TYPES
     # Other plans that are worth timing. Each is right, but may exceed the device's limits.
     candidates: Callable[[Problem, DeviceLimits], Iterable[Plan]] = lambda problem, device: ()
+    # Which limit of its own a problem exceeds, if any
+    limit: Callable[[Problem, DeviceLimits], str | None] | None = None
 
     def refusal(self, problem: Problem, device: DeviceLimits) -> str | None:
         """Why this variant cannot run the problem, or None if it can."""
@@ -37,4 +39,4 @@ class Variant:
             return (
                 f"sizes, strides and dilations are limited to {MAX_AXIS}, but one is {max(extents)}"
             )
-        return None
+        return self.limit(problem, device) if self.limit else None

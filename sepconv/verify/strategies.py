@@ -9,9 +9,11 @@ import torch
 from hypothesis import strategies as st
 
 from sepconv.activations import ACTIVATIONS
+from sepconv.errors import UnsupportedError
 from sepconv.plan import DeviceLimits, Kernel
 from sepconv.problem import Operator
 from sepconv.request import Operands, Options
+from sepconv.variants import VARIANTS
 from sepconv.variants.variant import TUNED_TYPES
 from sepconv.verify.cases import Case, Data
 from sepconv.verify.check import plans_for
@@ -116,7 +118,23 @@ def cases_reaching(
         (plan,) = plans_for(case, variant, limits)
         return plan.kernel == kernel and (path is None or path in plan.paths)
 
-    return cases(operator).filter(reaches)
+    return cases_for(variant, operator, limits).filter(reaches)
+
+
+def cases_for(variant: str, operator: Operator, limits: DeviceLimits) -> st.SearchStrategy[Case]:
+    """The cases within a variant's stated limits."""
+
+    def is_accepted(case: Case) -> bool:
+        try:
+            plans_for(case, variant, limits)
+        except UnsupportedError:
+            return False
+        return True
+
+    if variant not in VARIANTS:
+        return cases(operator)
+    drawn = cases(operator, VARIANTS[variant].dtypes)
+    return drawn if VARIANTS[variant].limit is None else drawn.filter(is_accepted)
 
 
 def _affordable(case: Case) -> Case:

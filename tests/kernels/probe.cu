@@ -3,7 +3,16 @@
 
 namespace sepconv {
 
-enum Primitive { kConvert, kClamp, kCurves, kMemory, kLoadMatrices, kMultiply };
+enum Primitive {
+  kConvert,
+  kClamp,
+  kCurves,
+  kMemory,
+  kShortCopies,
+  kLoadMatrices,
+  kMultiply,
+  kShortMultiply
+};
 
 template <class Config>
 struct Probe {
@@ -38,6 +47,20 @@ struct Probe {
       __syncthreads();  // every lane's copy has landed
       Shared<u32>{(lane ^ 1) * kVectorBytes}.load_or_zero<2>(lane % 3 != 0, &out[0]);
       input.load_or_zero<2>(lane % 5 != 0, &out[2]);
+    } else if constexpr (Config::kPrimitive == kShortCopies) {
+      copy_async<8>(lane * kVectorBytes, (input + 2).address);
+      copy_async<4>(lane * kVectorBytes + 8, (input + 1).address);
+      wait_for_copies();
+      for (int i = 0; i < 3; ++i) out[i] = (Shared<u32>{lane * kVectorBytes} + i).load();
+      out[3] = select_bytes(in[0], in[1], 0x7632 ^ lane % 8);
+    } else if constexpr (Config::kPrimitive == kShortMultiply) {
+      Shared<u32>{lane * kVectorBytes}.store<4>(in);
+      __syncthreads();  // every row is stored
+      u32 rows[2];
+      load_matrices(rows, (lane ^ 21) * kVectorBytes);
+      float sums[4] = {1, 2, 3, float(lane)};
+      multiply_tiles(Operand{}, sums, rows, in[3]);
+      for (int i = 0; i < 4; ++i) out[i] = as_bits(sums[i]);
     } else if constexpr (Config::kPrimitive == kLoadMatrices) {
       Shared<u32>{lane * kVectorBytes}.store<4>(in);
       __syncthreads();  // every row is stored

@@ -9,7 +9,7 @@
 namespace sepconv::machine {
 namespace {
 
-constexpr int kCopyBytes = 16;
+constexpr int kLargestCopy = 16;
 constexpr int kNobody = -1, kSeveral = -2;
 
 // The history of one byte of shared memory. Two threads race if they touch it between the same
@@ -21,8 +21,8 @@ struct History {
 };
 
 struct Copy {
-  int offset;
-  char bytes[kCopyBytes];
+  int offset, size;
+  char bytes[kLargestCopy];
 };
 
 std::vector<Tensor> inputs;
@@ -164,18 +164,18 @@ void write_shared(int offset, const void* from, int bytes) {
 }
 
 // A copy lands as late as it may: when its thread waits for it.
-void copy_async(int offset, const char* address) {
-  check_shared("shared write", offset, kCopyBytes);
-  note_write(offset, kCopyBytes, true);
-  Copy copy{offset, {}};
-  read_global(address, copy.bytes, kCopyBytes);
+void copy_async(int offset, const char* address, int bytes) {
+  check_shared("shared write", offset, bytes);
+  note_write(offset, bytes, true);
+  Copy copy{offset, bytes, {}};
+  read_global(address, copy.bytes, bytes);
   copies_of_thread[thread_index.x].push_back(copy);
 }
 
 void wait_for_copies() {
   for (const Copy& copy : copies_of_thread[thread_index.x]) {
-    note_write(copy.offset, kCopyBytes, false);
-    std::memcpy(&shared[copy.offset], copy.bytes, kCopyBytes);
+    note_write(copy.offset, copy.size, false);
+    std::memcpy(&shared[copy.offset], copy.bytes, copy.size);
   }
   copies_of_thread[thread_index.x].clear();
 }

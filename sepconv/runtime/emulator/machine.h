@@ -14,7 +14,7 @@ void read_global(const char* address, void* into, int bytes);
 void write_global(char* address, const void* from, int bytes);
 void read_shared(int offset, void* into, int bytes);
 void write_shared(int offset, const void* from, int bytes);
-void copy_async(int offset, const char* address);
+void copy_async(int offset, const char* address, int bytes);
 void wait_for_copies();
 
 void barrier();

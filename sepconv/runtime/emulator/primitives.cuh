@@ -25,7 +25,10 @@
 
 namespace sepconv {
 
-inline u32 unhoisted(u32 value) { return value; }
+template <class Word>
+Word pinned(Word value) {
+  return value;
+}
 
 // Numbers
 
@@ -33,6 +36,14 @@ inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline double as_double(u64 bits) { return __builtin_bit_cast(double, bits); }
 inline u64 as_bits(double value) { return __builtin_bit_cast(u64, value); }
+
+inline u32 select_bytes(u32 low, u32 high, u32 selector) {
+  u32 word = 0;
+  for (int i = 0; i < 4; ++i) {
+    word |= u32((low | u64(high) << 32) >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  }
+  return word;
+}
 
 inline float half_to_float(u16 bits) {
   const u32 sign = u32(bits & 0x8000) << 16, magnitude = u32(bits & 0x7fff) << 13;
@@ -110,16 +121,21 @@ void write_if(bool wanted, int offset, Bits<kBytes> bits) {
 
 inline void prefetch_if(bool wanted, const char* address) { read_or_zero<2>(wanted, address); }
 
-using machine::copy_async;
+template <int kBytes = kVectorBytes>
+void copy_async(int offset, const char* address) {
+  machine::copy_async(offset, address, kBytes);
+}
+
 using machine::wait_for_copies;
 
 // Tensor cores
 
-inline void load_matrices(u32 (&words)[4], int row_offset) {
-  const Bits<kVectorBytes> row = read<kVectorBytes>(row_offset);
-  const auto* rows = machine::exchange({row.word[0], row.word[1], row.word[2], row.word[3]});
+template <int kMatrices>
+__attribute__((noinline)) void load_matrices(u32 (&words)[kMatrices], int row_offset) {
   const int lane = threadIdx.x % kWarpSize;
-  for (int i = 0; i < 4; ++i) words[i] = rows[8 * i + lane / 4][lane % 4];
+  const auto row = read_or_zero<kVectorBytes>(lane < 8 * kMatrices, row_offset);
+  const auto* rows = machine::exchange({row.word[0], row.word[1], row.word[2], row.word[3]});
+  for (int i = 0; i < kMatrices; ++i) words[i] = rows[8 * i + lane / 4][lane % 4];
 }
 
 inline double dot(TensorFloat, u32 a, u32 b) {
@@ -150,6 +166,11 @@ __attribute__((noinline)) void multiply_tiles(Operand, float (&sums)[4], const u
     }
     sums[i] = float(sum);
   }
+}
+
+template <class Operand>
+void multiply_tiles(Operand, float (&sums)[4], const u32 (&a)[2], u32 b) {
+  multiply_tiles(Operand{}, sums, {a[0], a[1], 0, 0}, b, 0);
 }
 
 }  // namespace sepconv

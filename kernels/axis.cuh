@@ -1,0 +1,53 @@
+// How a patch's outputs, their inputs and the filter's taps line up along the height or the width.
+//
+// Under a dilated filter, neighbouring outputs share no input. A patch therefore takes outputs
+// that lie kSpacing apart, and kSpacing patches interleave.
+#pragma once
+
+#include "call.cuh"
+
+namespace sepconv {
+
+struct Range {
+  int first, end;
+};
+
+template <int kOutputs, int kSpacing, int kTaps, int kStride, int kDilation>
+struct Axis {
+  // The inputs of a patch lie on a lattice with this step, and are counted in such steps.
+  static constexpr int kPitch = kOutputs > 1 ? kSpacing * kStride : 0;
+  static constexpr int kStep = common_divisor(kPitch, kDilation);
+  static constexpr int kOutputSteps = kPitch / kStep, kTapSteps = kDilation / kStep;
+
+  static __device__ constexpr int span(int taps) {
+    return (kOutputs - 1) * kOutputSteps + (taps - 1) * kTapSteps + 1;
+  }
+
+  // The tap, of the first `taps`, that takes an input to an output; or -1.
+  static __device__ constexpr int tap_between(int input, int output, int taps) {
+    const int reach = input - output * kOutputSteps;
+    const bool meets = reach >= 0 && reach % kTapSteps == 0 && reach / kTapSteps < taps;
+    return meets ? reach / kTapSteps : -1;
+  }
+
+  static SEPCONV_DEVICE int first_output(u32 patch) {
+    return patch / kSpacing * (kSpacing * kOutputs) + patch % kSpacing;
+  }
+
+  // The taps that meet more than padding, for patches whose windows start from `low` to `high`.
+  static SEPCONV_DEVICE Range taps_inside(int low, int high, int size) {
+    const int before = -high - (kOutputs - 1) * kPitch, until = size - low;
+    return {before > 0 ? (before - 1) / kDilation + 1 : 0,
+            until > 0 ? smaller((until - 1) / kDilation + 1, kTaps) : 0};
+  }
+};
+
+template <class Config>
+using RowAxis = Axis<Config::kPatchRows, Config::kRowSpacing, Config::kFilterHeight,
+                     Config::kRowStride, Config::kRowDilation>;
+
+template <class Config>
+using ColAxis = Axis<Config::kPatchCols, Config::kColSpacing, Config::kFilterWidth,
+                     Config::kColStride, Config::kColDilation>;
+
+}  // namespace sepconv

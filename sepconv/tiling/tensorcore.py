@@ -1,0 +1,222 @@
+"""Launches of kernels/tensorcore_depthwise.cu."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sepconv.arguments import pack_call, pack_divisor, pack_grid, pack_ints, problem_constants
+from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
+from sepconv.problem import VECTOR_BYTES, Problem
+from sepconv.tiling import banded
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, power_of_two_above, round_up
+from sepconv.tiling.axis import best_fit, count_patches, spacing
+from sepconv.tiling.banded import CHUNK_COLS, WARP_PATCHES
+from sepconv.tiling.box import ELEMENT_BYTES, Extent, Layout, choose_access, lay_out
+
+KERNEL = Kernel(
+    "tensorcore_depthwise",
+    "tensorcore_depthwise.cu",
+    "TensorcoreDepthwise",
+    paths=(
+        *("row_copies", "row_gather", "channel_vectors", "tap_blocks", "half_chunk", "spaced_rows"),
+        *("bands", "column_tiles", "several_images", "several_rounds", "shared_channels"),
+    ),
+    tuned=True,
+)
+MAX_WARPS = 8
+PATCH_ROWS = (1, 4, 7)
+
+
+class Tile(NamedTuple):
+    patch_rows: int
+    channels: int  # of the input, in one box
+    patch_warps: int  # that share a channel, at most
+    warps: int
+    min_blocks: int = 2
+
+    def __str__(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self._asdict().items())
+
+
+class Buffers(NamedTuple):
+    """A box in shared memory: outputs from byte 0, then inputs, biases and filters."""
+
+    input: Layout
+    output: Layout
+    round_channels: int
+    input_start: int
+    biases: int
+    filters: int
+    end: int
+
+
+def choose_tile(problem: Problem, device: DeviceLimits) -> Tile:
+    assert problem.depthwise is not None
+    rows = best_fit(problem.depthwise.rows, PATCH_ROWS, overhead=2)
+    if problem.channels_last:
+        return Tile(rows, 16, 1, 4)
+    return Tile(rows, 8, 2, 4)
+
+
+def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
+    rule = choose_tile(problem, device)
+    heights = (1,) if rule.patch_rows == 1 else (2, 4, 7, 8)
+    channels = (8, 16, 32) if problem.channels_last else (2, 4, 8, 16)
+    for tile in itertools.product(heights, channels, (1, 2, 4), (4, 8), (2, 3)):
+        yield plan(problem, device, Tile(*tile))
+
+
+def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
+    assert problem.depthwise is not None
+    rows, cols = problem.depthwise.rows, problem.depthwise.cols
+    band, row_spacing = banded.choose_band(cols), _row_spacing(problem, tile)
+    buffers = _fit_buffers(problem, device, tile)
+    input, output = buffers.input, buffers.output
+    box = output.extent._replace(channels=input.extent.channels)
+    batch, in_channels = problem.input.shape[:2]
+    boxes = list(map(ceil_div, (batch, in_channels, rows.outputs, cols.outputs), box))
+    patch_cols = ceil_div(box.cols, CHUNK_COLS)
+    patches = _count_patches(problem, tile, box)
+    sharers = ceil_div(patches, WARP_PATCHES)
+
+    tiling = pack_grid(*boxes) + input.pack(buffers.input_start, False) + output.pack(0, True)
+    tiling += pack_ints(box.images, box.channels, box.rows, patch_cols * CHUNK_COLS)
+    tiling += b"".join(map(pack_divisor, (patch_cols, box.images, buffers.round_channels)))
+    tiling += pack_ints(patches, batch, in_channels, _window_cols(problem, patch_cols), band.lead)
+    tiling += pack_ints(
+        input.channel_pitch - input.spare_bytes, buffers.biases, buffers.filters, buffers.end
+    )
+    reach = max(input.reach(problem.input), output.reach(problem.output))
+    constants = problem_constants(problem) | input.access.constants("Input")
+    constants |= output.access.constants("Output") | {
+        "Offset": "int" if reach < 2**31 else "i64",
+        "kChannelsLast": output.access.channels_last,
+        "kInputChannelsLast": input.access.channels_last,
+        "kPatchRows": tile.patch_rows,
+        "kRowSpacing": row_spacing,
+        "kHasMultiplier": problem.multiplier > 1,
+        "kChunks": band.chunks,
+        "kTapRows": banded.tap_rows(rows, band),
+        "kMaxThreads": MAX_WARPS * WARP_SIZE,
+        "kMinBlocks": tile.min_blocks,
+    }
+    return Plan(
+        KERNEL,
+        constants,
+        blocks=math.prod(boxes),
+        threads=sharers * buffers.round_channels * WARP_SIZE,
+        shared_bytes=buffers.end,
+        arguments=pack_call(problem) + tiling,
+        paths=paths_taken(
+            row_copies=not input.access.channels_last and input.access.cols > 1,
+            row_gather=input.access.cols == 1,
+            channel_vectors=input.access.lanes > 1 and output.access.lanes > 1,
+            tap_blocks=constants["kTapRows"] != rows.taps,
+            half_chunk=band.chunks % 2 == 1,
+            spaced_rows=row_spacing > 1,
+            bands=boxes[2] > 1,
+            column_tiles=boxes[3] > 1,
+            several_images=box.images > 1,
+            several_rounds=output.extent.channels > buffers.round_channels,
+            shared_channels=sharers > 1,
+        ),
+        tile=str(tile),
+    )
+
+
+def _fit_buffers(problem: Problem, device: DeviceLimits, tile: Tile) -> Buffers:
+    """The largest box, within the tile, that leaves room and work for other blocks."""
+    assert problem.depthwise is not None
+    all_patches = problem.output.elements // (tile.patch_rows * CHUNK_COLS * problem.multiplier)
+    per_block = all_patches // (2 * device.multiprocessors * tile.channels)
+    patches = min(
+        tile.patch_warps * WARP_PATCHES, max(WARP_PATCHES, round_up(per_block, WARP_PATCHES))
+    )
+    while True:
+        buffers = _place(problem, tile, _choose_box(problem, tile, patches))
+        if (
+            buffers.end <= device.shared_bytes_for(2 if patches > WARP_PATCHES else 1)
+            or patches == 1
+        ):
+            return buffers
+        patches //= 2
+
+
+def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
+    """The outputs of up to this many patches, in the shape that stages and computes least."""
+    assert problem.depthwise is not None
+    rows, cols = problem.depthwise.rows, problem.depthwise.cols
+    batch, _, height, width = problem.output.shape
+    row_spacing = _row_spacing(problem, tile)
+    group_rows = tile.patch_rows * row_spacing
+    channels = min(tile.channels, power_of_two_above(problem.input.shape[1]))
+
+    def shaped(most_cols: int) -> Extent:
+        patch_cols = even_share(ceil_div(width, CHUNK_COLS), min(most_cols, patches // row_spacing))
+        groups = even_share(ceil_div(height, group_rows), patches // (patch_cols * row_spacing))
+        box_rows = min(height, groups * group_rows)
+        per_image = patch_cols * count_patches(box_rows, tile.patch_rows, row_spacing)
+        images = even_share(batch, patches // per_image)
+        return Extent(images, channels, box_rows, min(width, patch_cols * CHUNK_COLS))
+
+    def work(box: Extent) -> int:
+        count = _count_patches(problem, tile, box)
+        computed = round_up(count, WARP_PATCHES) * tile.patch_rows * CHUNK_COLS
+        staged = min(rows.size, rows.span(box.rows)) * min(cols.size, cols.span(box.cols))
+        boxes = ceil_div(height, box.rows) * ceil_div(width, box.cols) * ceil_div(batch, box.images)
+        return boxes * (computed + box.images * staged)
+
+    return min((shaped(max(1, patches >> halvings)) for halvings in range(6)), key=work)
+
+
+def _row_spacing(problem: Problem, tile: Tile) -> int:
+    assert problem.depthwise is not None
+    rows = spacing(problem.depthwise.rows, tile.patch_rows)
+    return rows if rows <= MAX_WARPS * WARP_PATCHES else 1  # interleaved patches share a box
+
+
+def _count_patches(problem: Problem, tile: Tile, box: Extent) -> int:
+    rows = count_patches(box.rows, tile.patch_rows, _row_spacing(problem, tile))
+    return box.images * rows * ceil_div(box.cols, CHUNK_COLS)
+
+
+def _window_cols(problem: Problem, patch_cols: int) -> int:
+    assert problem.depthwise is not None
+    cols = problem.depthwise.cols
+    return ((patch_cols - 1) * cols.stride + banded.choose_band(cols).chunks) * CHUNK_COLS
+
+
+def _place(problem: Problem, tile: Tile, box: Extent) -> Buffers:
+    assert problem.depthwise is not None
+    rows, cols = problem.depthwise.rows, problem.depthwise.cols
+    band, patch_cols = banded.choose_band(cols), ceil_div(box.cols, CHUNK_COLS)
+    row_cols = window = _window_cols(problem, patch_cols)
+    if box.cols == cols.outputs:  # one row's right padding is the next one's left padding
+        row_cols = min(window, cols.size + max(band.lead, cols.padding[1]))
+    staged = box._replace(rows=min(rows.size, rows.span(box.rows)), cols=min(cols.size, window))
+    results = box._replace(channels=box.channels * problem.multiplier)
+    step = tile.patch_rows if _row_spacing(problem, tile) == 1 else 1
+    reading = choose_access(problem.input, staged.channels, band.alignment, is_output=False)
+    writing = choose_access(problem.output, results.channels, CHUNK_COLS, is_output=True)
+    input = lay_out(reading, staged, row_cols, patch_cols * cols.stride, step * rows.stride)
+    # Zeros that stand in for the rows of padding. The last row's windows may run into them.
+    input = input._replace(
+        spare_bytes=max(band.chunks * CHUNK_COLS, round_up(window - row_cols, CHUNK_COLS))
+        * ELEMENT_BYTES
+    )
+    output = lay_out(writing, results, patch_cols * CHUNK_COLS, patch_cols, step)
+
+    sharers = ceil_div(_count_patches(problem, tile, box), WARP_PATCHES)
+    round_channels = even_share(results.channels, tile.warps // sharers)
+    input_start = max(
+        output.slot(min(first + round_channels, results.channels) - 1)
+        + output.channel_pitch
+        - input.slot(first // problem.multiplier)
+        for first in range(0, results.channels, round_channels)
+    )
+    biases = input_start + input.slot(staged.channels - 1) + input.channel_pitch
+    filters = biases + round_up(4 * results.channels, VECTOR_BYTES)
+    cells = results.channels * banded.filter_cells(rows, cols, band)
+    end = filters + round_up(cells * ELEMENT_BYTES, VECTOR_BYTES)
+    return Buffers(input, output, round_channels, input_start, biases, filters, end)

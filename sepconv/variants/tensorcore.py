@@ -1,0 +1,40 @@
+"""Depthwise filters as banded matrices on the tensor cores."""
+
+import torch
+
+from sepconv.plan import DeviceLimits, Plan
+from sepconv.problem import Problem
+from sepconv.tiling import banded, tensorcore
+from sepconv.variants.variant import Variant
+
+MAX_MULTIPLIER = 64
+
+
+def limit(problem: Problem, device: DeviceLimits) -> str | None:
+    assert problem.depthwise is not None
+    cols = problem.depthwise.cols
+    if not device.has_tensor_cores:
+        return f"it needs sm_80 or later, not sm_{device.architecture}"
+    if problem.multiplier > MAX_MULTIPLIER:
+        return f"the channel multiplier is limited to {MAX_MULTIPLIER}, but is {problem.multiplier}"
+    if banded.choose_band(cols).chunks > banded.MAX_CHUNKS:
+        return (
+            f"{banded.CHUNK_COLS} neighbouring outputs may span about "
+            f"{banded.MAX_CHUNKS * banded.CHUNK_COLS} columns, but span {cols.span(banded.CHUNK_COLS)}"
+        )
+    return None
+
+
+def plan(problem: Problem, device: DeviceLimits) -> Plan:
+    return tensorcore.plan(problem, device, tensorcore.choose_tile(problem, device))
+
+
+VARIANT = Variant(
+    "tensorcore",
+    {"depthwise": (tensorcore.KERNEL,)},
+    plan,
+    siblings={"pointwise": "fused"},
+    dtypes=(torch.float16, torch.bfloat16),
+    candidates=tensorcore.candidates,
+    limit=limit,
+)
