@@ -15,6 +15,7 @@ class DeviceLimits:
     multiprocessor_shared_bytes: int = 228 * 1024
     block_threads: int = 1024
     grid_blocks: int = 2**31 - 1
+    name: str = ""  # of the GPU model; a device with none has no tuning table
 
     @property
     def has_tensor_cores(self) -> bool:

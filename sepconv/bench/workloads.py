@@ -17,6 +17,10 @@ from sepconv.request import Operands, Options
 from sepconv.verify.cases import Case
 
 
+class WorkloadError(ValueError):
+    """The workloads that were asked for cannot be made."""
+
+
 class Config(NamedTuple):
     dtype: torch.dtype
     layout: torch.memory_format
@@ -41,6 +45,9 @@ class Workload:
 
         def draw(name: str, shape: tuple[int, ...]) -> Tensor:
             memory_format = layout if len(shape) == 4 else torch.contiguous_format
+            # Some models feed channels-last tensors to a layer whatever their own layout.
+            if name in self.case.placements and self.case.placements[name].channels_last:
+                memory_format = torch.channels_last
             tensor = torch.empty(shape, dtype=dtype, device=device, memory_format=memory_format)
             return tensor.normal_(std=math.prod(shape[1:]) ** -0.5 if "weight" in name else 1)
 
@@ -49,14 +56,45 @@ class Workload:
     def problem(self, config: str, tf32: bool = True) -> Problem:
         return describe(self.operands(config, "meta"), self.case.options, tf32)
 
+    def check(self) -> None:
+        """Refuses a layer that PyTorch would refuse."""
+        try:
+            # A filter that is too large would give the residual a negative size first.
+            replace(self, case=replace(self.case, extras=frozenset())).problem("float32/nchw")
+        except RuntimeError as error:
+            raise WorkloadError(str(error)) from error
+
+    def stages(self) -> tuple["Workload", ...]:
+        """A separable layer as two; any other has none."""
+        case = self.case
+        if case.operator != "separable":
+            return ()
+        batch, channels, height, width = self.problem("float32/nchw").intermediate.shape
+        first = replace(case, operator="depthwise")
+        second = replace(
+            case,
+            operator="pointwise",
+            input_shape=(batch, channels, height, width),
+            filter_size=(1, 1),
+            multiplier=1,
+            options=Options(pointwise_activation=case.options.pointwise_activation),
+        )
+        return tuple(
+            Workload(self.group, f"{self.name}.{it.operator}", it) for it in (first, second)
+        )
+
     def with_batch(self, batch: int) -> "Workload":
         return replace(
             self, case=replace(self.case, input_shape=(batch, *self.case.input_shape[1:]))
         )
 
     def shrunk(self, channels: int, size: int) -> "Workload":
-        """The same layer on one image, with at most these channels and this height and width."""
+        """The same layer on one image, cut to these channels and, if its filter fits, this size."""
         _, in_channels, height, width = self.case.input_shape
+        if depthwise := self.problem("float32/nchw").depthwise:
+            size = max(
+                size, *(it.span() - sum(it.padding) for it in (depthwise.rows, depthwise.cols))
+            )
         case = replace(
             self.case,
             input_shape=(1, min(in_channels, channels), min(height, size), min(width, size)),
@@ -93,7 +131,7 @@ def select_workloads(patterns: Sequence[str]) -> list[Workload]:
     for pattern in patterns:
         if not any(matches(workload, pattern) for workload in workloads):
             names = dict.fromkeys([it.group for it in workloads] + [it.name for it in workloads])
-            raise ValueError(f"no workload matches {pattern!r}; choose from {', '.join(names)}")
+            raise WorkloadError(f"no workload matches {pattern!r}; choose from {', '.join(names)}")
     return [it for it in workloads if any(matches(it, pattern) for pattern in patterns)]
 
 

@@ -19,6 +19,7 @@ class Gpu:
             return int(checked(driver.cuDeviceGetAttribute(which, self._context.device))[0])
 
         major, minor = (attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        (padded_name,) = checked(driver.cuDeviceGetName(256, self._context.device))
         self.limits = DeviceLimits(
             architecture=10 * major + minor,
             multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
@@ -26,6 +27,7 @@ class Gpu:
             multiprocessor_shared_bytes=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
             block_threads=attribute("MAX_THREADS_PER_BLOCK"),
             grid_blocks=attribute("MAX_GRID_DIM_X"),
+            name=padded_name.split(b"\0")[0].decode(),
         )
         self._functions = Functions(
             self._context, self.limits.architecture, self.limits.block_shared_bytes

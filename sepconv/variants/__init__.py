@@ -1,5 +1,6 @@
 """The registry of variants, and the choice among them."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from sepconv.errors import UnsupportedError
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem
 from sepconv.settings import variant_setting
+from sepconv.tuning.lookup import entry_for, offered_plans
+from sepconv.tuning.table import PYTORCH, RULES, TWO_STAGES, Entry
 from sepconv.variants import auto, fused, naive, register, tensorcore, tiled
 from sepconv.variants.variant import Variant
 
@@ -44,6 +47,8 @@ def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | N
     """What runs the problem, or None if its two stages are to be chosen for one by one."""
     if problem.input.elements == 0:
         return Choice("torch", None, "the input is empty, so there is nothing to launch")
+    if requested == "auto" and (entry := entry_for(problem, device)):
+        return _tuned(entry, problem, device)
     candidate = (
         auto.preference(problem, device) if requested == "auto" else _forced(requested, problem)
     )
@@ -73,6 +78,24 @@ def plans_of(requested: str, problem: Problem, device: DeviceLimits) -> list[Pla
     if choice is None:
         return [plan for stage in problem.stages() for plan in plans_of(requested, stage, device)]
     return [] if choice.plan is None else [choice.plan]
+
+
+def _tuned(entry: Entry, problem: Problem, device: DeviceLimits) -> Choice | None:
+    table = f"the tuning table (batch {entry.batch})"
+    if entry.variant == TWO_STAGES and problem.operator == "separable":
+        return None
+    if entry.variant == PYTORCH:
+        return Choice("torch", None, f"{table} chose it")
+    variant = VARIANTS.get(entry.variant)
+    if variant and (plans := offered_plans(variant, problem, device)):
+        if plan := plans.get((entry.kernel, entry.tile)):
+            return Choice(variant.name, plan, f"{table} chose it")
+        reason = f"{table} chose the variant, whose rule replaces a tile that is not on offer"
+        return Choice(variant.name, next(iter(plans.values())), reason)
+    choice = choose("auto", problem, replace(device, name=""))
+    if choice is None or entry.variant != RULES:
+        return choice
+    return choice._replace(reason=f"{table} keeps the rules' choice: {choice.reason}")
 
 
 def _forced(name: str, problem: Problem) -> tuple[str, str] | None:

@@ -1,0 +1,1 @@
+"""`sepconv tune`, and the table of its results that `auto` follows."""
