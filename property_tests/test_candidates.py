@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
     ],
 )
 def test_a_drawn_candidate_matches_conv2d(name, operator, device, guard):
-    @given(cases(operator), st.integers(1, 100))
+    @given(cases(operator, VARIANTS[name].dtypes), st.integers(1, 100))
     def check(case, pick):
         def choose(requested, problem, limits):
             plans = list(offered_plans(VARIANTS[name], problem, limits).values())

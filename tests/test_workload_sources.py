@@ -105,6 +105,11 @@ def test_a_mistake_names_the_entry_and_the_field(read, right, wrong, message):
         read(FILE.replace(right, wrong, 1))
 
 
+def test_a_name_may_hold_joiners_and_special_spaces(read):
+    name = "stage\u00a01 \U0001f468\u200d\U0001f3a8"
+    assert read(FILE.replace("Größe", name))[0].name == name
+
+
 def test_the_example_in_the_docs_is_read(read):
     page = (Path(__file__).parents[1] / "docs" / "tuning.md").read_text(encoding="utf-8")
     (example,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)

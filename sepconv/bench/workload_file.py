@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -36,13 +37,18 @@ def _is_pair(value: Any, least: int = 1) -> bool:
     return _is_count(value, least) or _are_counts(value, 2, least)
 
 
+def _is_line(value: Any) -> bool:
+    """Names are printed, so they may hold no control characters."""
+    return type(value) is str and all(unicodedata.category(letter) != "Cc" for letter in value)
+
+
 _COUNT = _is_count, "a positive integer"
 _PAIR = _is_pair, "a positive integer or [height, width]"
 _SWITCH = lambda value: type(value) is bool, "true or false"
 _ACTIVATION = lambda value: value in [*ACTIVATIONS], f"one of {', '.join(ACTIVATIONS)}"
 _FIELDS = {
     "operator": _Field(lambda value: value in _ALL, f"one of {', '.join(_ALL)}", required=True),
-    "name": _Field(lambda value: type(value) is str and value.isprintable(), "one line of text"),
+    "name": _Field(_is_line, "one line of text"),
     "input": _Field(
         lambda value: _are_counts(value, 4),
         "[batch, channels, height, width], all positive integers",
