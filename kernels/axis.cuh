@@ -12,11 +12,13 @@ struct Range {
   int first, end;
 };
 
-template <int kOutputs, int kSpacing, int kTaps, int kStride, int kDilation>
+template <int kOutputs, int kSpacing, int kTaps, int kStride, int kDilation, bool kIsDense = false>
 struct Axis {
-  // The inputs of a patch lie on a lattice with this step, and are counted in such steps.
+  static constexpr int kFilterTaps = kTaps;
+  // The inputs of a patch lie on a lattice with this step, and are counted in such steps. Vector
+  // loads take every input.
   static constexpr int kPitch = kOutputs > 1 ? kSpacing * kStride : 0;
-  static constexpr int kStep = common_divisor(kPitch, kDilation);
+  static constexpr int kStep = kIsDense ? 1 : common_divisor(kPitch, kDilation);
   static constexpr int kOutputSteps = kPitch / kStep, kTapSteps = kDilation / kStep;
 
   static __device__ constexpr int span(int taps) {
@@ -48,6 +50,6 @@ using RowAxis = Axis<Config::kPatchRows, Config::kRowSpacing, Config::kFilterHei
 
 template <class Config>
 using ColAxis = Axis<Config::kPatchCols, Config::kColSpacing, Config::kFilterWidth,
-                     Config::kColStride, Config::kColDilation>;
+                     Config::kColStride, Config::kColDilation, (Config::kLoadVector > 1)>;
 
 }  // namespace sepconv

@@ -11,12 +11,12 @@ namespace sepconv {
 struct BoxLayout {
   Grid items;
   int item_cols;
-  int start, group_pitch, channel_pitch, image_pitch, row_pitch;
+  int start, channel_pitch, skew, image_pitch, row_pitch;
 };
 
 // kLanes neighbouring channels make one global access if kChannelsLast. Offset holds any distance
-// within the box in global memory, in bytes.
-template <class Offset, bool kChannelsLast, int kGroup, int kLanes>
+// within the box in global memory, in bytes. kIsRagged if the tensor may end within a group.
+template <class Offset, bool kChannelsLast, int kGroup, int kLanes, bool kIsRagged>
 class Box {
  public:
   // `extent` is the part that lies inside the tensor. It begins `skipped_cols` into each row.
@@ -26,11 +26,10 @@ class Box {
         strides_(strides),
         corner_(corner),
         extent_(extent),
-        start_(layout.start + skipped_cols * kSize) {}
+        skipped_bytes_(skipped_cols * kSize) {}
 
   static SEPCONV_DEVICE int slot(const BoxLayout& layout, u32 channel) {
-    return layout.start + channel / kGroup * layout.group_pitch +
-           channel % kGroup * layout.channel_pitch;
+    return layout.start + channel * layout.channel_pitch + channel / kSkewedChannels * layout.skew;
   }
 
   // The whole block calls this; the data is there after wait_for_copies() and a barrier.
@@ -63,6 +62,8 @@ class Box {
  private:
   static constexpr int kSize = 2;
   static constexpr int kItemRows = kChannelsLast ? 4 : 1;
+  static constexpr int kSkewedChannels = 8;  // each run of them starts on another bank
+  static_assert(kSkewedChannels % kGroup == 0);
   static_assert(kGroup % kLanes == 0 && (kChannelsLast || kLanes == 1));
 
   struct Item {
@@ -81,9 +82,9 @@ class Box {
       const int rows = extent_.row - row, cols = extent_.col - col;
       if ((at.image >= extent_.image) | (channels <= 0) | (rows <= 0) | (cols <= 0)) continue;
       move(Item{corner_ + bytes({at.image, channel, row, col}),
-                start_ + at.channel * layout_.group_pitch + at.image * layout_.image_pitch +
+                slot(layout_, channel) + skipped_bytes_ + at.image * layout_.image_pitch +
                     row * layout_.row_pitch + col * kSize,
-                channels, rows, cols});
+                kIsRagged ? channels : kGroup, rows, cols});
     }
   }
 
@@ -179,7 +180,7 @@ class Box {
   const Strides& strides_;
   char* corner_;
   Position extent_;
-  int start_;
+  int skipped_bytes_;
 };
 
 }  // namespace sepconv

@@ -5,28 +5,39 @@
 
 namespace sepconv {
 
-// The whole block reads `filters` filters with coalesced loads, and passes each tap to
-// keep(filter, tap, value). Taps are numbered row by row.
-template <class Config, class ChannelOf, class Keep>
-SEPCONV_DEVICE void stage_filters(const Call& call, int filters, ChannelOf channel_of, Keep keep) {
+// The whole block reads `filters` filters with coalesced loads, and stores each tap at
+// place(filter, tap). Taps are numbered row by row. `meanwhile` runs once, in every thread,
+// before the first of them is waited for.
+template <class Config, int kInFlight, class Place, class Meanwhile>
+SEPCONV_DEVICE void stage_filters(const Call& call, int first_channel, int filters, Place place,
+                                  Meanwhile meanwhile) {
+  using Value = typename Config::Value;
   constexpr u32 kWidth = Config::kFilterWidth, kTaps = Config::kFilterHeight * kWidth;
-  constexpr bool kEvenlySpaced = Config::kTapRowStride == i64(kWidth) * Config::kTapColStride;
-  constexpr int kInFlight = 4;
   const u32 count = filters * kTaps;
-#pragma unroll 1
-  for (u32 first = threadIdx.x; first < count; first += kInFlight * blockDim.x) {
-    float values[kInFlight];
+  const auto dense = Global<Value>{call.data.depthwise_weight} + i64(first_channel) * kTaps;
+  float values[kInFlight];
+  const auto load = [&](u32 first) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const u32 index = smaller(first + i * blockDim.x, count - 1), tap = index % kTaps;
-      values[i] = call.tap<Config>(channel_of(index / kTaps), kEvenlySpaced ? 0 : tap / kWidth,
-                                   kEvenlySpaced ? tap : tap % kWidth);
+      values[i] = Config::kDenseFilters
+                      ? (dense + index).load()
+                      : call.tap<Config>(first_channel + index / kTaps, tap / kWidth, tap % kWidth);
     }
+  };
+
+  load(threadIdx.x);
+  meanwhile();
+#pragma unroll 1
+  for (u32 first = threadIdx.x;;) {
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const u32 index = first + i * blockDim.x;
-      if (index < count) keep(index / kTaps, index % kTaps, values[i]);
+      place(index / kTaps, index % kTaps).template store<1>(&values[i], index < count);
     }
+    first += kInFlight * blockDim.x;
+    if (first >= count) return;
+    load(first);
   }
 }
 

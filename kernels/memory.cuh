@@ -58,6 +58,9 @@ struct Pointer {
 
   SEPCONV_DEVICE Pointer operator+(Offset elements) const { return {address + elements * kSize}; }
 
+  // For a pointer that several accesses lie a constant distance from
+  SEPCONV_DEVICE Pointer base() const { return {opaque(address)}; }
+
   template <int kCount>
   SEPCONV_DEVICE void load(Sum<Value>* values) const {
     unpack<Value, kCount>(read<kSize * kCount>(address), values);

@@ -23,6 +23,17 @@ SEPCONV_DEVICE Word pinned(Word value) {
   return value;
 }
 
+// The same address, with its arithmetic hidden, so that constant offsets from it stay immediates.
+SEPCONV_DEVICE char* opaque(char* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
+SEPCONV_DEVICE int opaque(int offset) {
+  asm("" : "+r"(offset));
+  return offset;
+}
+
 // Numbers
 
 SEPCONV_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }

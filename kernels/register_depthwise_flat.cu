@@ -1,7 +1,7 @@
-// Dense NCHW tensors, treated as flat memory because real rows are rarely aligned. A block owns
-// several whole planes, or a band of rows of one plane: either is one dense run of the input and
-// one of the output. Threads compute patches from the staged input. Memory bandwidth is the limit
-// for small filters, and arithmetic for large ones.
+// NCHW images, treated as flat memory because real rows are rarely aligned. A block owns several
+// whole planes of an image, or a band of rows of one plane: either is one dense run of the input,
+// one of the filters and one of the output. Threads compute patches from the staged input. Memory
+// bandwidth is the limit for small filters, and arithmetic for large ones.
 #include "flat_run.cuh"
 #include "patch.cuh"
 
@@ -14,15 +14,13 @@ struct RegisterDepthwiseFlat {
   static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;
   static constexpr int kTaps = Config::kFilterHeight * Config::kFilterWidth;
 
+  static constexpr int kMultiplier = Config::kMultiplier;
+
   struct Tiling {
-    Divisor bands, channels, patch_rows, patch_cols;  // patches are counted within a band
-    int planes, block_planes, band_rows;
+    Divisor bands, groups, patch_rows, patch_cols;  // patches are counted within a band
+    int channels, group_channels, band_rows;        // channels of the input
     int output_buffer, taps_buffer;  // byte offsets in shared memory; the input comes first
   };
-
-  static SEPCONV_DEVICE int channel_of(const Tiling& tiling, u32 plane) {
-    return tiling.channels.peel(plane);
-  }
 
   template <class Pointer>
   static SEPCONV_DEVICE Plane<Pointer> dense_plane(Pointer origin, int height, int width) {
@@ -31,11 +29,12 @@ struct RegisterDepthwiseFlat {
 
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     // This block's share
-    u32 group = blockIdx.x;
-    const int out_top = tiling.bands.peel(group) * tiling.band_rows;
+    u32 image = blockIdx.x;
+    const int out_top = tiling.bands.peel(image) * tiling.band_rows;
     const int out_rows = smaller(tiling.band_rows, call.out_height - out_top);
-    const int first_plane = group * tiling.block_planes;
-    const int planes = smaller(tiling.block_planes, tiling.planes - first_plane);
+    const int in_channel = tiling.groups.peel(image) * tiling.group_channels;
+    const int in_planes = smaller(tiling.group_channels, tiling.channels - in_channel);
+    const int first_channel = in_channel * kMultiplier, planes = in_planes * kMultiplier;
     const int window_top = out_top * Config::kRowStride - call.pad_top;
     const int window_end = window_top + (out_rows - 1) * Config::kRowStride +
                            (Config::kFilterHeight - 1) * Config::kRowDilation + 1;
@@ -44,40 +43,36 @@ struct RegisterDepthwiseFlat {
     const int in_area = call.in_height * call.in_width, out_area = call.out_height * call.out_width;
 
     // Stage
-    const FlatRun<Value> input(
-        Global<Value>{call.data.input} + i64(first_plane) * in_area + in_top * call.in_width,
-        (planes - 1) * in_area + in_rows * call.in_width, 0);
-    input.start_loading();
-    const Shared<float> taps{tiling.taps_buffer};
-    for (int i = threadIdx.x; i < planes * kTaps; i += blockDim.x) {
-      (taps + i).store(call.tap<Config>(channel_of(tiling, first_plane + i / kTaps),
-                                        i % kTaps / Config::kFilterWidth,
-                                        i % Config::kFilterWidth));
-    }
+    const FlatRun<Value> input(call.input<Value>({int(image), in_channel, in_top, 0}),
+                               (in_planes - 1) * in_area + in_rows * call.in_width, 0);
+    const FlatRun<Value> taps(
+        Global<Value>{call.data.depthwise_weight} + i64(first_channel) * kTaps, planes * kTaps,
+        tiling.taps_buffer);
+    input.start_loading([&] { taps.start_loading([] {}); });
     wait_for_copies();
     __syncthreads();  // the input and the taps are complete
 
     // Compute
-    const Global<Value> destination =
-        Global<Value>{call.data.output} + i64(first_plane) * out_area + out_top * call.out_width;
+    const Global<Value> destination = call.output<Value>({int(image), first_channel, out_top, 0});
     const FlatRun<Value> output(destination, (planes - 1) * out_area + out_rows * call.out_width,
                                 tiling.output_buffer);
     const u32 patches = planes * tiling.patch_rows.value * tiling.patch_cols.value;
 #pragma unroll 1
     for (u32 index = threadIdx.x; index < patches; index += blockDim.x) {
       u32 rest = index;
-      const int col = tiling.patch_cols.peel(rest) * Outputs::kCols;
-      const int row = tiling.patch_rows.peel(rest) * Outputs::kRows;
+      const int col = Outputs::Cols::first_output(tiling.patch_cols.peel(rest));
+      const int row = Outputs::Rows::first_output(tiling.patch_rows.peel(rest));
       const int plane = rest;
 
       Outputs patch;
-      const auto source = dense_plane(input.staged() + plane * in_area, in_rows, call.in_width);
-      patch.convolve(
-          source, window_top - in_top + row * Config::kRowStride,
-          col * Config::kColStride - call.pad_left, [&](int, int tap_row, int tap_col) {
-            return (taps + plane * kTaps + tap_row * Config::kFilterWidth + tap_col).load();
-          });
-      patch.finish(call, channel_of(tiling, first_plane + plane));
+      const auto source =
+          dense_plane(input.staged() + rest / kMultiplier * in_area, in_rows, call.in_width);
+      const Shared<Value> filter = taps.staged() + plane * kTaps;
+      patch.convolve(source, window_top - in_top + row * Config::kRowStride,
+                     col * Config::kColStride - call.pad_left, [&](int, int tap_row, int tap_col) {
+                       return (filter + tap_row * Config::kFilterWidth + tap_col).load();
+                     });
+      patch.finish(call, first_channel + plane);
 
       if constexpr (Config::kStagesOutput) {
         patch.store(dense_plane(output.staged() + plane * out_area, out_rows, call.out_width), row,

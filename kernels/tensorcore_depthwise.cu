@@ -1,8 +1,8 @@
 // Depthwise convolution of 16-bit values on the tensor cores. A block stages a box of images,
 // channels, rows and columns as zero-padded planes, whatever the layout. It goes through the
-// channels in rounds, a warp to a channel. A round's outputs overwrite inputs of earlier rounds, so
-// a box needs little more shared memory than its input. Memory bandwidth is the limit up to about
-// 13x13, and the tensor cores beyond.
+// channels in rounds, each warp with 16 patches of one. Outputs replace their channel's input and
+// leave in the output's layout. Shared-memory traffic is the limit, with the tensor cores on the
+// largest filters.
 #include "banded_product.cuh"
 #include "box.cuh"
 #include "epilogue.cuh"
@@ -16,8 +16,10 @@ struct TensorcoreDepthwise {
   using Offset = typename Config::Offset;
   using Product = BandedProduct<Config>;
   using Rows = RowAxis<Config>;
-  using Input = Box<Offset, Config::kInputChannelsLast, Config::kInputGroup, Config::kInputLanes>;
-  using Output = Box<Offset, Config::kChannelsLast, Config::kOutputGroup, Config::kOutputLanes>;
+  using Input = Box<Offset, Config::kInputChannelsLast, Config::kInputGroup, Config::kInputLanes,
+                    Config::kInputIsRagged>;
+  using Output = Box<Offset, Config::kChannelsLast, Config::kOutputGroup, Config::kOutputLanes,
+                     Config::kOutputIsRagged>;
   static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;
 
   struct Tiling {
@@ -69,21 +71,27 @@ struct TensorcoreDepthwise {
     const int rows = larger(smaller(bottom, call.in_height) - corner.row, 0);
     const int cols = smaller(left + tiling.in_cols, call.in_width) - corner.col;
 
-    for (int at = tiling.input.start + threadIdx.x * kVectorBytes; at < tiling.end;
-         at += blockDim.x * kVectorBytes) {
-      write_if(true, at, Bits<kVectorBytes>{});
-    }
-    __syncthreads();  // the padding is zero before the data goes between it
-    Input(tiling.input, call.input<Value>(corner).address, call.strides.input,
-          {extent.image, in_channels, rows, cols}, corner.col - left)
-        .start_loading();
-    stage_filters<Config>(
-        call, extent.channel, [&](int channel) { return first.channel + channel; },
-        [&](int channel, u32 tap, float value) {
-          (filter(tiling, channel) + tap + tap / Config::kFilterWidth).store(value);
+    const auto tap_cell = [&](int channel, u32 tap) {
+      return filter(tiling, channel) + (tap + tap / Config::kFilterWidth);
+    };
+    const auto bias_of = [&](int channel) {
+      return depthwise_epilogue<Config>(call, first.channel + smaller(channel, extent.channel - 1))
+          .bias;
+    };
+    const float first_bias = bias_of(threadIdx.x);
+    stage_filters<Config, Config::kTapsInFlight>(
+        call, first.channel, extent.channel, tap_cell, [&] {
+          for (int at = tiling.input.start + threadIdx.x * kVectorBytes; at < tiling.end;
+               at += blockDim.x * kVectorBytes) {
+            write_if(true, at, Bits<kVectorBytes>{});
+          }
+          __syncthreads();  // the padding is zero before the data goes between it
+          Input(tiling.input, call.input<Value>(corner).address, call.strides.input,
+                {extent.image, in_channels, rows, cols}, corner.col - left)
+              .start_loading();
         });
     for (int i = threadIdx.x; Config::kDepthwiseBias && i < extent.channel; i += blockDim.x) {
-      (biases(tiling) + i).store(depthwise_epilogue<Config>(call, first.channel + i).bias);
+      (biases(tiling) + i).store(i == threadIdx.x ? first_bias : bias_of(i));
     }
     wait_for_copies();
     return {first, extent, top - corner.row, rows};
@@ -151,18 +159,27 @@ struct TensorcoreDepthwise {
       pairs[i] = {pair.at, pinned(pair.offset), pinned(pair.rows)};
     }
 
+    __syncthreads();  // the input is complete
 #pragma unroll 1
     for (int round = 0; round < share.extent.channel; round += tiling.round.value) {
-      __syncthreads();  // the input is complete, and the last round has read what this overwrites
       const int channel = round + first_channel;
-      if (channel >= share.extent.channel) continue;
+      const bool has_channel = channel < share.extent.channel;
       typename Product::Sums sums;
-      const float bias = Config::kDepthwiseBias ? (biases(tiling) + channel).load() : 0;
+      if (has_channel) {
+        const float bias = Config::kDepthwiseBias ? (biases(tiling) + channel).load() : 0;
 #pragma unroll
-      for (int i = 0; i < 4 * Product::kRows; ++i) sums[i / 4][i % 4] = bias;
-      const int source = Config::kHasMultiplier ? call.source_channel(channel) : channel;
-      product.convolve(filter(tiling, channel), Input::slot(tiling.input, source), sums);
+        for (int i = 0; i < 4 * Product::kRows; ++i) sums[i / 4][i % 4] = bias;
+        const int source = Config::kHasMultiplier ? call.source_channel(channel) : channel;
+        product.convolve(filter(tiling, channel), Input::slot(tiling.input, source), sums);
+      }
 
+      // All of the channel's input has been read before its outputs replace it.
+      if (tiling.patches > kWarpPatches) {
+        __syncthreads();
+      } else {
+        __syncwarp();
+      }
+      if (!has_channel) continue;
 #pragma unroll
       for (int i = 0; i < 2 * Product::kRows; ++i) {
         constexpr auto kActivation = Config::kDepthwiseActivation;

@@ -84,6 +84,15 @@ def problem_constants(problem: Problem) -> Constants:
     return constants
 
 
+def filter_constants(problem: Problem) -> Constants:
+    """How stage_filters() of kernels/filters.cuh reads the depthwise weight."""
+    assert problem.depthwise is not None
+    return {
+        "kDenseFilters": problem.depthwise.weight.is_dense_nchw,
+        "kTapsInFlight": 4 if problem.depthwise.taps < 32 else 8,  # about a thread's share of them
+    }
+
+
 def index_type(items: int) -> str:
     """The type that can count this many items, and a block's overshoot, for Divisor.divide."""
     return "u32" if items <= 2**31 - 2**16 else "u64"

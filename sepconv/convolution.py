@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state
 from torch.autograd import forward_ad
 
 from sepconv.activations import ACTIVATIONS, activate
@@ -141,9 +142,9 @@ def _is_transformed(operands: Operands) -> bool:
 
 def is_transforming() -> bool:
     return (
-        torch._C._are_functorch_transforms_active()
+        _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
+        or bool(_get_tracing_state())
     )
 
 

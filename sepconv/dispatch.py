@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sepconv import runtime
+from sepconv.allocation import Allocator, allocator
 from sepconv.describe import describe
 from sepconv.errors import UnsupportedError
 from sepconv.layout import without_height
@@ -20,7 +21,7 @@ from sepconv.recording import Call, note
 from sepconv.reference import convolve_with_pytorch
 from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
-from sepconv.variants import choose
+from sepconv.variants import choose, plans_for_any_batch
 
 MAX_ROUTES = 4096
 
@@ -33,7 +34,7 @@ class Launch:
 
     call: Call
     plan: Plan
-    output: View
+    allocate: Allocator
     backend: runtime.Backend
 
     @cached_property
@@ -41,7 +42,7 @@ class Launch:
         return self.backend.load(self.plan)
 
     def run(self, tensors: Tensors, options: Options) -> Tensor:
-        output: Tensor = tensors[0].new_empty_strided(self.output.shape, self.output.strides)
+        output = self.allocate(tensors[0])
         self._launch(tensors, output)
         note(self.call)
         return output
@@ -160,6 +161,8 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
         return HandOver("a tensor's values are not those in its memory")
 
     choice = choose(variant, problem, backend.limits)
+    if variant == "auto" and problem.input.elements:
+        backend.prepare(plans_for_any_batch(problem, backend.limits))
     if choice is None:
         return TwoStages(variant)
     if choice.plan is None:
@@ -168,7 +171,7 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     output = problem.output
     if options.axes == 1:
         output = View(without_height(output.shape), without_height(output.strides))
-    return Launch(call, choice.plan, output, backend)
+    return Launch(call, choice.plan, allocator(output, problem.dtype, device), backend)
 
 
 def _report_unused_gpu(reason: str, variant: str) -> None:

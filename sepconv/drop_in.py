@@ -64,6 +64,8 @@ def _owner(input: Tensor, weight: Tensor, geometry: tuple[Any, ...], groups: int
         groups = integer("groups", groups)
     except (RuntimeError, TypeError, ValueError):
         return _IRREGULAR
+    if min(dilation) < 1:  # PyTorch's CUDA depthwise kernel takes a dilation of 0
+        return _IRREGULAR
     is_one_by_one = height == 1 and width == 1 and stride == (1, 1) and dilation == (1, 1)
     if groups == 1 and is_one_by_one and padding in _NO_PADDING:
         return "pointwise"

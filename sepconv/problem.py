@@ -37,6 +37,14 @@ class View:
             n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense, strict=True)
         )
 
+    @property
+    def is_channels_dense(self) -> bool:
+        """Whether channels, and not columns, are neighbours in memory."""
+        return self.strides[1] == 1 and self.strides[3] != 1
+
+    def with_batch(self, batch: int) -> "View":
+        return replace(self, shape=(batch, *self.shape[1:]))
+
     def is_dense_along(self, axis: int) -> bool:
         return self.strides[axis] == 1 or self.shape[axis] == 1
 
@@ -151,6 +159,12 @@ class Problem:
     def channels_last(self) -> bool:
         """Whether the output's channels, and not its columns, are neighbours in memory."""
         return self.output.strides[3] != 1
+
+    def with_batch(self, batch: int) -> "Problem":
+        pointwise = self.pointwise
+        if pointwise and pointwise.residual:
+            pointwise = replace(pointwise, residual=pointwise.residual.with_batch(batch))
+        return replace(self, input=self.input.with_batch(batch), pointwise=pointwise)
 
     def stages(self) -> tuple["Problem", "Problem"]:
         """A separable problem as two."""

@@ -10,7 +10,7 @@ from torch import Tensor
 from sepconv.bench.floor import floor_us
 from sepconv.bench.results import Cell, Measurement, Run
 from sepconv.bench.timing import rotation, time_on_device
-from sepconv.bench.workloads import Workload
+from sepconv.bench.workloads import CONFIGS, Workload
 from sepconv.errors import EmulatorFault, UnsupportedError
 from sepconv.recording import record
 from sepconv.reference import convolve_with_pytorch
@@ -25,10 +25,11 @@ WRONG = "wrong result"
 OUT_OF_MEMORY = Measurement(failure="out of memory")
 
 
-def variants_for(workload: Workload) -> list[str]:
-    """The settings that do not merely repeat a sibling."""
-    operator = workload.case.operator
-    return [*(name for name, it in VARIANTS.items() if operator not in it.siblings), "auto"]
+def variants_for(workload: Workload, config: str) -> list[str]:
+    """The settings that do not merely repeat a sibling, and that take the type."""
+    operator, dtype = workload.case.operator, CONFIGS[config].dtype
+    own = [it for it in VARIANTS.values() if operator not in it.siblings and dtype in it.dtypes]
+    return [*(variant.name for variant in own), "auto"]
 
 
 def check(operands: Operands, options: Options, variant: str) -> Measurement:
@@ -57,7 +58,7 @@ def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
     try:
         inputs = rotation(workload.operands(config, "cuda"), problem)
     except torch.OutOfMemoryError:
-        return replace(cell, variants=dict.fromkeys(variants_for(workload), OUT_OF_MEMORY))
+        return replace(cell, variants=dict.fromkeys(variants_for(workload, config), OUT_OF_MEMORY))
 
     def measure_variant(variant: str) -> Measurement:
         checked = check(inputs[0], options, variant)
@@ -73,7 +74,7 @@ def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
         peers["compile"] = torch.compile(eager, dynamic=False)
     for name, peer in peers.items():
         cell.peers[name] = _if_it_fits(partial(_timed_peer, peer, inputs))
-    for variant in variants_for(workload):
+    for variant in variants_for(workload, config):
         cell.variants[variant] = _if_it_fits(partial(measure_variant, variant))
     return cell
 

@@ -1,5 +1,6 @@
 """A benchmark run. Both kinds return the number of wrong results."""
 
+import contextlib
 import itertools
 import os
 import platform
@@ -18,9 +19,10 @@ from sepconv.bench.measure import OUT_OF_MEMORY, WRONG, check, measure_cell, var
 from sepconv.bench.results import Measurement, Results, Run, load_results, results_path
 from sepconv.bench.timing import measure_bandwidth
 from sepconv.bench.workloads import Workload, load_workloads
+from sepconv.errors import UnsupportedError
 from sepconv.plan import DeviceLimits
 from sepconv.runtime.source import instantiation
-from sepconv.variants import plans_of
+from sepconv.variants import plans_for_any_batch, plans_of
 from sepconv.verify.check import backend_of
 
 _EMULATED_CHANNELS, _EMULATED_SIZE = 8, 16
@@ -52,7 +54,7 @@ def run_on_gpu(workloads: Sequence[Workload], configs: Sequence[str], folder: Pa
         times = ", ".join(f"{name} {it.failure or it.us}" for name, it in measurements.items())
         print(f"[{number}/{len(cells)}] {cell.name} {config} (us): {times}", flush=True)
 
-    if len(workloads) == len(load_workloads()):
+    if list(workloads) == load_workloads():
         print("Timing eager calls and first calls", flush=True)
         results.eager_calls = measure_eager_calls(run.started)
         results.first_calls = measure_first_calls(run.started)
@@ -67,7 +69,7 @@ def run_on_emulator(workloads: Sequence[Workload], configs: Sequence[str]) -> in
         for config, workload in itertools.product(configs, workloads):
             small = workload.shrunk(_EMULATED_CHANNELS, _EMULATED_SIZE)
             operands, options = small.operands(config, "cpu"), small.case.options
-            checks = {name: check(operands, options, name) for name in variants_for(small)}
+            checks = {name: check(operands, options, name) for name in variants_for(small, config)}
             wrong += _count_wrong(checks.values())
             verdicts = ", ".join(f"{name} {it.failure or 'ok'}" for name, it in checks.items())
             print(f"{small.name} {config}: {verdicts}", flush=True)
@@ -77,12 +79,14 @@ def run_on_emulator(workloads: Sequence[Workload], configs: Sequence[str]) -> in
 def _build_in_parallel(cells: Sequence[tuple[str, Workload]], limits: DeviceLimits) -> None:
     from sepconv.runtime import nvrtc
 
-    sources = {
-        instantiation(plan)
-        for config, workload in cells
-        for variant in variants_for(workload)
-        for plan in plans_of(variant, workload.problem(config, limits.has_tensor_cores), limits)
-    }
+    plans = []
+    for config, workload in cells:
+        problem = workload.problem(config, limits.has_tensor_cores)
+        plans += plans_for_any_batch(problem, limits)
+        for variant in variants_for(workload, config):
+            with contextlib.suppress(UnsupportedError):
+                plans += plans_of(variant, problem, limits)
+    sources = set(map(instantiation, plans))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(partial(nvrtc.cubin, architecture=limits.architecture), sources))
 

@@ -15,3 +15,6 @@ class Backend(Protocol):
 
     def load(self, plan: Plan) -> Launcher:
         """Builds the plan's kernel, and returns a function of (operands, output) that runs it."""
+
+    def prepare(self, plans: Sequence[Plan]) -> None:
+        """Builds these kernels side by side, if a later wait for one of them would matter."""

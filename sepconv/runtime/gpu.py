@@ -1,5 +1,8 @@
 """Loads and launches kernels through the CUDA driver, in the context and stream PyTorch uses."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
 from cuda.bindings import driver
 
 from sepconv.plan import DeviceLimits, Plan
@@ -36,3 +39,9 @@ class Gpu:
     def load(self, plan: Plan) -> Launcher:
         function = self._functions.get(instantiation(plan), plan.kernel.name)
         return launcher(plan, function, self._context)
+
+    def prepare(self, plans: Sequence[Plan]) -> None:
+        names = {instantiation(plan): plan.kernel.name for plan in plans}
+        missing = [source for source in names if source not in self._functions]
+        with ThreadPoolExecutor(len(missing) + 1) as pool:
+            list(pool.map(self._functions.get, missing, map(names.get, missing)))

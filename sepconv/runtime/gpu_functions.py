@@ -48,6 +48,9 @@ class Functions:
         self._retired: deque[tuple[Any, set[int]]] = deque()  # a module, and its streams
         self._unloading = threading.Lock()
 
+    def __contains__(self, source: str) -> bool:
+        return source in self._loaded
+
     def get(self, source: str, name: str) -> Function:
         return self._loaded.get(source, lambda: self._load(source, name))
 

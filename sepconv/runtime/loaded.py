@@ -19,6 +19,9 @@ class LoadedKernels(Generic[Loaded]):
         self._recent: OrderedDict[str, Loaded] = OrderedDict()
         self._lock = threading.Lock()
 
+    def __contains__(self, source: str) -> bool:
+        return source in self._alive
+
     def get(self, source: str, load: Callable[[], Loaded]) -> Loaded:
         kernel = self._alive.get(source)
         if kernel is None:

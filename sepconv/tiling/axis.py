@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from sepconv.problem import Axis
-from sepconv.tiling.arithmetic import ceil_div
+from sepconv.tiling.arithmetic import ceil_div, round_up
 
 MAX_SHARING_STRIDE = 4  # further apart, neighbouring outputs have too few inputs in common
 MAX_SHARING_DILATION = 1024  # keeps the reach of a patch far within 32 bits
+DILATED_LENGTHS = (3, 5)  # a dilation leaves each of the interleaved patches a short way to go
+PATCH_OVERHEAD = 2  # what such a patch costs beyond its outputs, in outputs
 
 
 def shares_inputs(axis: Axis) -> bool:
@@ -28,12 +30,19 @@ def count_patches(size: int, outputs: int, spacing: int) -> int:
     return groups * spacing + min(rest, spacing)
 
 
-def best_fit(axis: Axis, lengths: Sequence[int], overhead: float, spaced: bool = True) -> int:
-    """The patch length with the least work, if a patch costs `overhead` more than its outputs.
+def is_dilated(axis: Axis) -> bool:
+    """Whether its patches interleave."""
+    return spacing(axis, 2) > 1
+
+
+def fit_length(axis: Axis, lengths: Sequence[int]) -> int:
+    """The patch length that leaves the fewest outputs idle, and the first of those that tie.
 
     Every length is a build of its own, so there must be few of them.
     """
     if not shares_inputs(axis):
         return 1
-    size = ceil_div(axis.outputs, spacing(axis, 2) if spaced else 1)
-    return min(lengths, key=lambda length: ceil_div(size, length) * (length + overhead))
+    size = ceil_div(axis.outputs, spacing(axis, 2))
+    if is_dilated(axis):
+        return min(DILATED_LENGTHS, key=lambda it: ceil_div(size, it) * (it + PATCH_OVERHEAD))
+    return min(lengths, key=lambda length: round_up(size, length))

@@ -13,6 +13,7 @@ BANK_BYTES = 128  # one pass over the banks of shared memory
 # What shares the arithmetic of an item: channels in NCHW, and channels and rows in NHWC
 PLANAR_GROUP = 8
 NHWC_GROUP, NHWC_ROWS = 4, 4
+SKEWED_CHANNELS = 8
 
 
 class Extent(NamedTuple):
@@ -29,18 +30,24 @@ class Access(NamedTuple):
     group: int
     lanes: int
     cols: int
+    is_ragged: bool
 
     def constants(self, prefix: str) -> Constants:
-        return {f"k{prefix}Group": self.group, f"k{prefix}Lanes": self.lanes}
+        return {
+            f"k{prefix}Group": self.group,
+            f"k{prefix}Lanes": self.lanes,
+            f"k{prefix}IsRagged": self.is_ragged,
+        }
 
 
 def choose_access(view: View, channels: int, col_alignment: int, is_output: bool) -> Access:
-    if view.strides[3] != 1 and view.strides[1] == 1:
+    if view.is_channels_dense:
         lanes = math.gcd(view.vector_along(1, ELEMENT_BYTES), channels)
         group = lanes if is_output else max(lanes, math.gcd(channels, NHWC_GROUP))
-        return Access(True, group, lanes, 2)
+        return Access(True, group, lanes, 2, view.shape[1] % group != 0)
     cols = math.gcd(view.vector_along(3, ELEMENT_BYTES), col_alignment)
-    return Access(False, math.gcd(channels, PLANAR_GROUP), 1, cols)
+    group = math.gcd(channels, PLANAR_GROUP)
+    return Access(False, group, 1, cols, view.shape[1] % group != 0)
 
 
 class Layout(NamedTuple):
@@ -48,37 +55,36 @@ class Layout(NamedTuple):
     extent: Extent  # the most that is moved
     row_pitch: int
     image_pitch: int
-    spare_bytes: int = 0  # at the end of each slot
+    channel_pitch: int
+    start: int = 0
 
     @property
-    def channel_pitch(self) -> int:
-        return self.extent.images * self.image_pitch + self.spare_bytes
+    def skew(self) -> int:
+        """In NHWC a warp moves several runs of channels at once."""
+        runs = ceil_div(self.extent.channels, SKEWED_CHANNELS)
+        return round_up(BANK_BYTES // runs, VECTOR_BYTES) % BANK_BYTES
 
     @property
-    def group_pitch(self) -> int:
-        """In NHWC a warp moves several groups at once, so they start on different banks."""
-        size, groups = self.access.group * self.channel_pitch, self.groups
-        if not self.access.channels_last or groups == 1:
-            return size
-        skew = round_up(BANK_BYTES // min(groups, BANK_BYTES), VECTOR_BYTES)
-        return size + (skew - size) % BANK_BYTES
+    def end(self) -> int:
+        channels = self.extent.channels
+        return (
+            self.start
+            + channels * self.channel_pitch
+            + (channels - 1) // SKEWED_CHANNELS * self.skew
+        )
 
-    @property
-    def groups(self) -> int:
-        return self.extent.channels // self.access.group
+    def with_slots(self, size: int) -> "Layout":
+        """An odd number of vectors puts neighbouring channels on different banks."""
+        return self._replace(channel_pitch=size | VECTOR_BYTES)
 
-    def slot(self, channel: int) -> int:
-        group, place = divmod(channel, self.access.group)
-        return group * self.group_pitch + place * self.channel_pitch
-
-    def pack(self, start: int, is_output: bool) -> bytes:
-        images, _, rows, cols = self.extent
+    def pack(self, is_output: bool) -> bytes:
+        images, channels, rows, cols = self.extent
         # Single columns are loaded in pairs, to fill a word.
         item_cols = self.access.cols if is_output else max(self.access.cols, 2)
         rows = ceil_div(rows, NHWC_ROWS) if self.access.channels_last else rows
-        items = pack_grid(images, self.groups, rows, ceil_div(cols, item_cols))
-        pitches = (self.group_pitch, self.channel_pitch, self.image_pitch, self.row_pitch)
-        return items + pack_ints(self.access.cols, start, *pitches)
+        items = pack_grid(images, channels // self.access.group, rows, ceil_div(cols, item_cols))
+        pitches = (self.channel_pitch, self.skew, self.image_pitch, self.row_pitch)
+        return items + pack_ints(self.access.cols, self.start, *pitches)
 
     def reach(self, view: View) -> int:
         """A bound on the bytes from the box's corner to any address that a thread computes."""
@@ -111,4 +117,6 @@ def lay_out(
     image = extent.rows * pitch
     if extent.images > 1 and image >= chunks_per_pass:
         image += (patch_cols - image) % chunks_per_pass
-    return Layout(access, extent, pitch * VECTOR_BYTES, image * VECTOR_BYTES)
+    return Layout(
+        access, extent, *(VECTOR_BYTES * n for n in (pitch, image, extent.images * image))
+    )

@@ -1,115 +1,89 @@
 """Launches of kernels/register_depthwise_direct.cu."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from sepconv.arguments import index_type, pack_call, pack_grid, pack_ints, problem_constants
-from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
+from sepconv.arguments import index_type, pack_call, pack_grid, problem_constants
+from sepconv.plan import Kernel, Plan
 from sepconv.problem import Problem
-from sepconv.tiling.arithmetic import ceil_div, even_share
+from sepconv.tiling.arithmetic import ceil_div
+from sepconv.tiling.axis import fit_length, is_dilated
 from sepconv.tiling.patch import (
     FEW_TAPS,
-    MANY_TAPS,
-    PATCH_PATHS,
-    SQUARE_SIDE,
+    MAX_BLOCK_TAPS,
     Patch,
-    launch_bound,
+    max_lanes,
     patch_constants,
     patch_paths,
-    row_patch,
-    tall_patch_rows,
+    pitch_constants,
 )
 
 KERNEL = Kernel(
     "register_depthwise_direct",
     "register_depthwise_direct.cu",
     "RegisterDepthwiseDirect",
-    paths=(*PATCH_PATHS, "channel_vectors", "strips"),
+    paths=(
+        *("vector_loads", "vector_stores", "channel_vectors", "tap_blocks"),
+        *("spaced_rows", "spaced_cols", "clipped"),
+    ),
     tuned=True,
 )
-
-
 THREADS = 128
 # With few taps, 128 registers let a thread issue all its loads at once. Left to itself the compiler
 # takes fewer, and loses a tenth of the bandwidth.
 RESIDENT_BLOCKS = 4
-LONG_STRIP = 4  # patches over which a thread spreads the loading of many taps
-BUSY_THREADS = 256  # on each multiprocessor; strips are used only if they leave this many
+ROW_VECTOR = 4
+WIDE_PIXEL_BYTES = 64  # below this a warp spans several patches, and wide ones scatter its loads
 
 
-class Tile(NamedTuple):
-    patch: Patch
-    strip_patches: int = 1  # how many patches a thread walks down
-
-
-def max_lanes(problem: Problem) -> int:
-    """How many neighbouring channels one access can read and write."""
-    if not problem.channels_last or problem.multiplier != 1:
-        return 1
-    return problem.input.vector_along(1, problem.element_bytes)
-
-
-def choose_tile(problem: Problem, device: DeviceLimits) -> Tile:
+def choose_patch(problem: Problem) -> Patch:
     assert problem.depthwise is not None
-    height, width = problem.output.shape[2:]
+    rows, cols = problem.depthwise.rows, problem.depthwise.cols
     if not problem.channels_last:
         # Threads read side by side, so a patch wider than a vector would scatter each load.
-        rows, cols, _ = row_patch(problem)
-        vector = problem.input.vector_along(3, problem.element_bytes)
-        if vector < cols:
-            rows, cols = tall_patch_rows(height), vector
-        return Tile(Patch(rows, cols).fitted(problem))
+        patch = Patch(1 if rows.taps == 1 else 4, ROW_VECTOR, vector=ROW_VECTOR).fitted(problem)
+        is_aligned = patch.load_vector(problem) == patch.store_vector(problem) == ROW_VECTOR
+        return patch if is_aligned else patch._replace(cols=min(patch.cols, 2), vector=1)
 
-    few_taps = problem.depthwise.taps <= FEW_TAPS
     # Two channels fill a 32-bit access in the 16-bit types, but they double the taps in registers.
-    lanes = min(2, max_lanes(problem)) if few_taps or problem.element_bytes == 2 else 1
-    is_strided = problem.depthwise.rows.stride > 1
-    rows, cols = even_share(height, SQUARE_SIDE if is_strided else 7), SQUARE_SIDE // lanes
-    if problem.depthwise.cols.dilation > 1:
-        cols = 1  # neighbouring columns share no input
-    elif height < SQUARE_SIDE or problem.depthwise.cols.taps > FEW_TAPS:
-        rows, cols = even_share(height, SQUARE_SIDE // lanes), 2 * SQUARE_SIDE
-    patch = Patch(rows, even_share(width, cols), lanes).fitted(problem)
-    threads = problem.output.elements // (math.prod(patch) * LONG_STRIP)
-    walks = not few_taps and threads >= BUSY_THREADS * device.multiprocessors
-    return Tile(patch, LONG_STRIP if walks else 1)
+    lanes = min(2, max_lanes(problem)) if problem.depthwise.taps <= FEW_TAPS else 1
+    is_wide = lanes > 1 and problem.output.shape[1] * problem.element_bytes >= WIDE_PIXEL_BYTES
+    if rows.taps == 1:
+        shape = 1, 8
+    elif is_dilated(rows) or is_dilated(cols):
+        shape = fit_length(rows, (4,)), 3
+    elif max(rows.stride, cols.stride) > 1:
+        shape = 4, 2
+    else:
+        shape = (4, 4) if is_wide and fit_length(rows, (7, 4)) == 4 else (7, 2)
+    return Patch(*shape, lanes, vector=1, clips=True).fitted(problem)
 
 
-def _is_light(problem: Problem, patch: Patch) -> bool:
-    """Whether the taps and the input rows of a patch fit in 128 registers."""
+def candidates(problem: Problem) -> Iterator[Plan]:
+    lanes = min(2, max_lanes(problem))
+    for rows, cols in ((2, 2), (4, 1), (4, 2), (4, 4), (7, 2), (3, 6), (8, 4 // lanes), (1, 8)):
+        yield plan(problem, Patch(rows, cols, lanes).fitted(problem))
+
+
+def plan(problem: Problem, patch: Patch) -> Plan:
     assert problem.depthwise is not None
-    taps, row_inputs = problem.depthwise.taps, problem.depthwise.cols.span(patch.cols)
-    return taps <= FEW_TAPS or (taps * patch.lanes <= MANY_TAPS and row_inputs <= 2 * SQUARE_SIDE)
-
-
-def plan(problem: Problem, tile: Tile) -> Plan:
-    assert problem.depthwise is not None
-    batch, channels, height, width = problem.output.shape
-    patch = tile.patch
-    strip_rows = patch.rows * tile.strip_patches
-    strips = (
-        batch,
-        channels // patch.lanes,
-        ceil_div(height, strip_rows),
-        ceil_div(width, patch.cols),
-    )
+    batch, channels = problem.output.shape[:2]
+    patches = (batch, channels // patch.lanes, *patch.counts(problem))
+    taps = problem.depthwise.taps
     constants = problem_constants(problem) | patch_constants(problem, patch)
-    constants |= {
-        "Index": index_type(math.prod(strips)),
+    constants |= pitch_constants(problem) | {
+        "Index": index_type(math.prod(patches)),
         "kThreads": THREADS,
-        "kWalks": problem.depthwise.taps > FEW_TAPS or tile.strip_patches > 1,
-        "kMinBlocks": RESIDENT_BLOCKS if _is_light(problem, patch) else launch_bound(problem),
+        # Zero lets the compiler trade registers for occupancy; on a large filter it would spill.
+        "kMinBlocks": RESIDENT_BLOCKS if taps <= FEW_TAPS else int(taps > MAX_BLOCK_TAPS),
     }
     return Plan(
         KERNEL,
         constants,
-        blocks=ceil_div(math.prod(strips), THREADS),
+        blocks=ceil_div(math.prod(patches), THREADS),
         threads=THREADS,
         shared_bytes=0,
-        arguments=pack_call(problem) + pack_grid(*strips) + pack_ints(strip_rows),
-        paths=paths_taken(
-            **patch_paths(problem, constants),
-            channel_vectors=patch.lanes > 1,
-            strips=min(height, strip_rows) > patch.rows,
-        ),
+        arguments=pack_call(problem) + pack_grid(*patches),
+        paths=patch_paths(constants),
+        tile=f"patch {patch}",
     )

@@ -1,50 +1,92 @@
 """Launches of kernels/register_depthwise_flat.cu."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sepconv.arguments import MAX_AXIS, pack_call, pack_divisor, pack_ints, problem_constants
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.axis import fit_length, is_dilated
 from sepconv.tiling.patch import (
+    FEW_TAPS,
     MANY_TAPS,
-    PATCH_PATHS,
+    WIDE_FILTER_PATCH,
     Patch,
-    launch_bound,
+    covers,
     patch_constants,
     patch_paths,
-    row_patch,
-    store_vector,
 )
 
 KERNEL = Kernel(
     "register_depthwise_flat",
     "register_depthwise_flat.cu",
     "RegisterDepthwiseFlat",
-    paths=(*PATCH_PATHS, "bands", "several_planes", "staged_output", "direct_output"),
+    paths=(
+        *("vector_loads", "vector_stores", "tap_blocks", "spaced_rows", "spaced_cols", "clipped"),
+        *("bands", "several_planes", "staged_output", "direct_output", "multiplier"),
+    ),
     tuned=True,
 )
 MAX_THREADS = 128
 MIN_BLOCKS = 4  # for each multiprocessor, where the problem has that much work
+LARGE_PATCH_INPUTS = 49  # half as many of these fill a block's share of shared memory
 
 
 class Tile(NamedTuple):
     patch: Patch
-    planes: int
+    planes: int  # of the input
     band_rows: int  # all of the output's rows, if there are several planes
     threads: int
     stages_output: bool
+    name: str
 
 
 def applies(problem: Problem) -> bool:
-    batch, channels, height, width = problem.input.shape
-    out_height, out_width = problem.output.shape[2:]
+    assert problem.depthwise is not None
+    height, width = problem.input.shape[2:]
     return (
-        problem.input.is_dense_nchw
+        problem.input.with_batch(1).is_dense_nchw
         and problem.output.is_dense_nchw
-        and problem.multiplier == 1
-        and max(batch * channels, height * width, out_height * out_width) <= MAX_AXIS
+        and problem.depthwise.weight.is_dense_nchw
+        and max(height * width, math.prod(problem.output.shape[2:])) <= MAX_AXIS
     )
+
+
+def choose_patch(problem: Problem) -> Patch:
+    """The image size picks one of a few patches, which bounds the builds of a layer."""
+    assert problem.depthwise is not None
+    rows, cols, taps = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.taps
+    width = problem.output.shape[3]
+    vector = problem.input.vector_along(3, problem.element_bytes)
+    height = 1 if rows.taps == 1 else fit_length(rows, (7, 4) if taps <= FEW_TAPS else (7, 8))
+
+    if cols.stride > 1:  # outputs share few inputs, and more threads keep more loads in flight
+        is_tall = taps > FEW_TAPS or is_dilated(rows)
+        return Patch(height if is_tall else min(height, 4), 2, vector=4)
+    if rows.taps == 1:
+        # An odd step between threads spreads single loads over the banks.
+        return Patch(1, 13, vector=1) if vector == 1 else Patch(1, 32 // problem.element_bytes)
+    if is_dilated(rows) or is_dilated(cols):
+        return Patch(height, 3, vector=1) if vector < 4 else Patch(height, max(4, vector))
+    if cols.taps > FEW_TAPS:
+        is_wide = vector > 1 and -width % 28 < 14 < width
+        return Patch(1, 28, vector=4) if is_wide else WIDE_FILTER_PATCH
+
+    # A patch that spans its plane skips the padding, and its outputs are one run.
+    if covers(problem, 4, 4):
+        return Patch(4, 4, vector=1, clips=True)
+    if covers(problem, 7, 7):
+        return Patch(7 if problem.element_bytes == 2 else 4, 7, vector=1, clips=True)
+    if vector == 1:
+        return Patch(4 if taps <= FEW_TAPS else 7, 5, vector=1)
+    if 8 < width <= 14 and vector == 2 and rows.taps <= FEW_TAPS:
+        return Patch(2, 14, vector=2, clips=True)
+    if vector == 8 and taps <= MANY_TAPS and cols.taps > 1:
+        return Patch(2 if taps <= FEW_TAPS else 4, 8)
+    return Patch(7 if vector == 2 else height, 4)
 
 
 def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
@@ -52,28 +94,58 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
     if not applies(problem):
         return None
     assert problem.depthwise is not None
-    patch = row_patch(problem)
+    rows, cols, taps = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.taps
+    patch = choose_patch(problem).fitted(problem)
     # Staging turns ragged stores into whole vectors, at a cost in instructions.
-    stages = store_vector(problem, patch) < patch.cols and problem.depthwise.taps < MANY_TAPS
-    # One patch for each thread: small blocks overlap one's copy with another's arithmetic.
+    stages = patch.store_vector(problem) < patch.cols and (patch.cols > 4 or taps <= MANY_TAPS)
+
+    # Small blocks overlap one's copy with another's arithmetic. Large ones idle fewer threads.
+    patches = MAX_THREADS
+    if patch.rows * rows.stride * patch.cols * cols.stride >= LARGE_PATCH_INPUTS:
+        patches //= 2
+    elif is_dilated(rows) or (taps > MANY_TAPS and not patch.clips):
+        patches *= 2
+    return _fit_block(problem, device, patch, patches, stages)
+
+
+def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
+    if not applies(problem):
+        return
+    shapes = ((4, 2), (7, 2), (4, 4), (7, 4), (2, 8), (4, 7))
+    for patch, patches, stages in itertools.product(
+        (choose_patch(problem), *(Patch(*shape) for shape in shapes)), (64, 256), (False, True)
+    ):
+        if tile := _fit_block(problem, device, patch.fitted(problem), patches, stages):
+            yield plan(problem, tile)
+
+
+def _fit_block(
+    problem: Problem, device: DeviceLimits, patch: Patch, most: int, stages: bool
+) -> Tile | None:
+    stages = stages and problem.multiplier == 1  # a band of several planes is not one run
+    name = f"patch {patch}, {most} a block" + ", staged output" * stages
     outputs = problem.output.elements // (MIN_BLOCKS * device.multiprocessors)
-    patches = min(MAX_THREADS, max(WARP_SIZE, outputs // (patch.rows * patch.cols)))
-    while patches:
-        tile = fill_block(problem, patch, patches, MAX_THREADS, stages)
+    patches = min(most, max(WARP_SIZE, outputs // (patch.rows * patch.cols)))
+    while True:
+        tile = Tile(patch, *_fill_block(problem, patch, patches), stages, name)
         if sum(buffer_bytes(problem, tile)) <= device.shared_bytes_for(MIN_BLOCKS):
             return tile
+        if patches == 1:
+            return None
         patches //= 2
-    return None
 
 
-def fill_block(problem: Problem, patch: Patch, patches: int, threads: int, stages: bool) -> Tile:
-    """The tile that gives a block up to this many patches, and at least one row of them."""
-    batch, channels, height, width = problem.output.shape
-    patch_rows, patch_cols = ceil_div(height, patch.rows), ceil_div(width, patch.cols)
-    planes = max(1, min(batch * channels, patches // (patch_rows * patch_cols)))
-    band = even_share(patch_rows, patches // patch_cols)
-    threads = round_up(even_share(planes * band * patch_cols, threads), WARP_SIZE)
-    return Tile(patch, planes, min(height, band * patch.rows), threads, stages)
+def _fill_block(problem: Problem, patch: Patch, patches: int) -> tuple[int, int, int]:
+    """The planes, rows and threads for up to this many patches, and at least one row of them."""
+    height, multiplier = problem.output.shape[2], problem.multiplier
+    patch_rows, patch_cols = patch.counts(problem)
+    planes = even_share(problem.input.shape[1], patches // (multiplier * patch_rows * patch_cols))
+    row_spacing = patch.spacings(problem)[0]
+    group_rows, group_patches = patch.rows * row_spacing, multiplier * row_spacing * patch_cols
+    groups = even_share(ceil_div(height, group_rows), patches // group_patches)
+    band_rows = height if planes > 1 else min(height, groups * group_rows)
+    count = planes * multiplier * math.prod(patch.counts(problem, band_rows))
+    return planes, band_rows, round_up(even_share(count, MAX_THREADS), WARP_SIZE)
 
 
 def buffer_bytes(problem: Problem, tile: Tile) -> tuple[int, int, int]:
@@ -86,36 +158,42 @@ def buffer_bytes(problem: Problem, tile: Tile) -> tuple[int, int, int]:
 
     in_rows = (tile.planes - 1) * rows.size + min(rows.size, rows.span(tile.band_rows))
     outputs = tile.planes * tile.band_rows * cols.outputs
-    taps = tile.planes * rows.taps * cols.taps
-    return skewed(in_rows * cols.size), skewed(outputs) if tile.stages_output else 0, 4 * taps
+    taps = tile.planes * problem.multiplier * rows.taps * cols.taps
+    return skewed(in_rows * cols.size), skewed(outputs) if tile.stages_output else 0, skewed(taps)
 
 
 def plan(problem: Problem, tile: Tile) -> Plan:
-    batch, channels, height, width = problem.output.shape
-    bands = ceil_div(height, tile.band_rows)
+    batch, channels = problem.input.shape[:2]
+    bands, groups = (
+        ceil_div(problem.output.shape[2], tile.band_rows),
+        ceil_div(channels, tile.planes),
+    )
     input_bytes, output_bytes, taps_bytes = buffer_bytes(problem, tile)
-    patches = (ceil_div(tile.band_rows, tile.patch.rows), ceil_div(width, tile.patch.cols))
-    tiling = b"".join(map(pack_divisor, (bands, channels, *patches))) + pack_ints(
-        batch * channels, tile.planes, tile.band_rows, input_bytes, input_bytes + output_bytes
+    patches = tile.patch.counts(problem, tile.band_rows)
+    tiling = b"".join(map(pack_divisor, (bands, groups, *patches))) + pack_ints(
+        channels, tile.planes, tile.band_rows, input_bytes, input_bytes + output_bytes
     )
     constants = problem_constants(problem) | patch_constants(problem, tile.patch)
     constants |= {
+        "kMultiplier": problem.multiplier,
         "kMaxThreads": MAX_THREADS,
-        "kMinBlocks": launch_bound(problem),
+        "kMinBlocks": 0,
         "kStagesOutput": tile.stages_output,
     }
     return Plan(
         KERNEL,
         constants,
-        blocks=ceil_div(batch * channels, tile.planes) * bands,
+        blocks=batch * groups * bands,
         threads=tile.threads,
         shared_bytes=input_bytes + output_bytes + taps_bytes,
         arguments=pack_call(problem) + tiling,
-        paths=paths_taken(
-            **patch_paths(problem, constants),
+        paths=patch_paths(constants)
+        | paths_taken(
+            multiplier=problem.multiplier > 1,
             bands=bands > 1,
             several_planes=tile.planes > 1,
             staged_output=tile.stages_output,
             direct_output=not tile.stages_output,
         ),
+        tile=tile.name,
     )

@@ -141,7 +141,7 @@ def _choose_items(
     rows = min(most_rows, power_of_two_above(problem.output.shape[2]))
     is_small = problem.depthwise.taps <= FEW_TAPS and problem.depthwise.rows.stride == 1
     in_flight = 2 if prefetches and is_small and not problem.channels_last else 1
-    return Patch(rows, RUN_PIXELS).fitted(problem), in_flight
+    return Patch(rows, RUN_PIXELS, interleaves=False).fitted(problem), in_flight
 
 
 def _buffer_bytes(tile: Tile) -> tuple[int, int]:
@@ -192,7 +192,7 @@ def plan(
         "kPrefetches": tile.prefetches,
         "kMinBlocks": tile.resident_blocks,
     }
-    paths = patch_paths(problem, constants) if problem.depthwise else {}
+    paths = dict.fromkeys(patch_paths(constants) if problem.depthwise else (), True)
     paths |= {
         "vector_loads": constants["kLoadVector"] != 1,
         "vector_stores": store_vector > 1,
@@ -220,11 +220,11 @@ def _source_constants(problem: Problem, patch: Patch) -> Constants:
     if problem.depthwise:
         # In NHWC a thread keeps to one word of channels, and holds the taps of all of them.
         filters = 4 // problem.element_bytes if problem.channels_last else 1
-        return patch_constants(problem, patch, MAX_FUSED_BLOCK_TAPS // filters)
+        return patch_constants(problem, patch._replace(max_taps=MAX_FUSED_BLOCK_TAPS // filters))
     return {
         "kPatchRows": 1,
         "kPatchCols": patch.cols,
-        "kDenseCols": problem.input.is_dense_along(3),
+        "kColPitch": int(problem.input.is_dense_along(3)),
         "kLoadVector": math.gcd(problem.input.vector_along(3, problem.element_bytes), patch.cols),
     }
 

@@ -5,12 +5,19 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sepconv.arguments import pack_call, pack_divisor, pack_grid, pack_ints, problem_constants
+from sepconv.arguments import (
+    filter_constants,
+    pack_call,
+    pack_divisor,
+    pack_grid,
+    pack_ints,
+    problem_constants,
+)
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling import banded
 from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, power_of_two_above, round_up
-from sepconv.tiling.axis import best_fit, count_patches, spacing
+from sepconv.tiling.axis import count_patches, fit_length, is_dilated, spacing
 from sepconv.tiling.banded import CHUNK_COLS, WARP_PATCHES
 from sepconv.tiling.box import ELEMENT_BYTES, Extent, Layout, choose_access, lay_out
 
@@ -25,7 +32,9 @@ KERNEL = Kernel(
     tuned=True,
 )
 MAX_WARPS = 8
-PATCH_ROWS = (1, 4, 7)
+SHORT_SPAN = 9
+HUGE_TAPS = 400
+LIGHT_REGISTERS = 52  # for sums and bands; with these, three blocks of all warps fit without spills
 
 
 class Tile(NamedTuple):
@@ -33,37 +42,41 @@ class Tile(NamedTuple):
     channels: int  # of the input, in one box
     patch_warps: int  # that share a channel, at most
     warps: int
-    min_blocks: int = 2
 
     def __str__(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self._asdict().items())
+        return "{} rows, {} channels, {} of {} warps each".format(*self)
 
 
 class Buffers(NamedTuple):
-    """A box in shared memory: outputs from byte 0, then inputs, biases and filters."""
+    """A box in shared memory: the slots of its channels, then their biases and filters."""
 
     input: Layout
     output: Layout
     round_channels: int
-    input_start: int
+    zeros: int  # within each slot
     biases: int
     filters: int
     end: int
 
 
-def choose_tile(problem: Problem, device: DeviceLimits) -> Tile:
+def choose_tile(problem: Problem) -> Tile:
     assert problem.depthwise is not None
-    rows = best_fit(problem.depthwise.rows, PATCH_ROWS, overhead=2)
-    if problem.channels_last:
-        return Tile(rows, 16, 1, 4)
-    return Tile(rows, 8, 2, 4)
+    rows, taps = problem.depthwise.rows, problem.depthwise.taps
+    patch_rows = 1 if rows.outputs == 1 else fit_length(rows, (7, 8))
+    is_tall = rows.span() > SHORT_SPAN or is_dilated(rows)  # so a low box would be mostly halo
+    if problem.channels_last or problem.input.is_channels_dense:
+        # More channels make longer runs of global memory, but leave less room for each.
+        channels = 8 if taps > HUGE_TAPS else 16 if is_tall else 32
+        return Tile(patch_rows, channels, patch_warps=4, warps=MAX_WARPS)
+    patch_warps = 4 if is_tall else 2 if patch_rows == 1 else 1
+    return Tile(patch_rows, 4 if taps > SHORT_SPAN**2 else 8, patch_warps, warps=4)
 
 
 def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
-    rule = choose_tile(problem, device)
-    heights = (1,) if rule.patch_rows == 1 else (2, 4, 7, 8)
-    channels = (8, 16, 32) if problem.channels_last else (2, 4, 8, 16)
-    for tile in itertools.product(heights, channels, (1, 2, 4), (4, 8), (2, 3)):
+    rule = choose_tile(problem)
+    heights = {rule.patch_rows, 1 if rule.patch_rows == 1 else 4}
+    channels = (8, 16, 32) if problem.channels_last else (2, 4, 8)
+    for tile in itertools.product(sorted(heights), channels, (1, 4), (4, MAX_WARPS)):
         yield plan(problem, device, Tile(*tile))
 
 
@@ -80,15 +93,15 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
     patches = _count_patches(problem, tile, box)
     sharers = ceil_div(patches, WARP_PATCHES)
 
-    tiling = pack_grid(*boxes) + input.pack(buffers.input_start, False) + output.pack(0, True)
+    tiling = pack_grid(*boxes) + input.pack(False) + output.pack(True)
     tiling += pack_ints(box.images, box.channels, box.rows, patch_cols * CHUNK_COLS)
     tiling += b"".join(map(pack_divisor, (patch_cols, box.images, buffers.round_channels)))
     tiling += pack_ints(patches, batch, in_channels, _window_cols(problem, patch_cols), band.lead)
-    tiling += pack_ints(
-        input.channel_pitch - input.spare_bytes, buffers.biases, buffers.filters, buffers.end
-    )
+    tiling += pack_ints(buffers.zeros, buffers.biases, buffers.filters, buffers.end)
     reach = max(input.reach(problem.input), output.reach(problem.output))
-    constants = problem_constants(problem) | input.access.constants("Input")
+    constants = (
+        problem_constants(problem) | filter_constants(problem) | input.access.constants("Input")
+    )
     constants |= output.access.constants("Output") | {
         "Offset": "int" if reach < 2**31 else "i64",
         "kChannelsLast": output.access.channels_last,
@@ -99,7 +112,7 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
         "kChunks": band.chunks,
         "kTapRows": banded.tap_rows(rows, band),
         "kMaxThreads": MAX_WARPS * WARP_SIZE,
-        "kMinBlocks": tile.min_blocks,
+        "kMinBlocks": _launch_bound(problem, tile),
     }
     return Plan(
         KERNEL,
@@ -170,6 +183,19 @@ def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
     return min((shaped(max(1, patches >> halvings)) for halvings in range(6)), key=work)
 
 
+def _launch_bound(problem: Problem, tile: Tile) -> int:
+    assert problem.depthwise is not None
+    rows, band = problem.depthwise.rows, banded.choose_band(problem.depthwise.cols)
+    if tile.patch_rows > 8:
+        return 1
+    return (
+        3
+        if 4 * tile.patch_rows + rows.taps * band.chunks <= LIGHT_REGISTERS
+        and not problem.channels_last
+        else 2
+    )
+
+
 def _row_spacing(problem: Problem, tile: Tile) -> int:
     assert problem.depthwise is not None
     rows = spacing(problem.depthwise.rows, tile.patch_rows)
@@ -200,23 +226,23 @@ def _place(problem: Problem, tile: Tile, box: Extent) -> Buffers:
     reading = choose_access(problem.input, staged.channels, band.alignment, is_output=False)
     writing = choose_access(problem.output, results.channels, CHUNK_COLS, is_output=True)
     input = lay_out(reading, staged, row_cols, patch_cols * cols.stride, step * rows.stride)
-    # Zeros that stand in for the rows of padding. The last row's windows may run into them.
-    input = input._replace(
-        spare_bytes=max(band.chunks * CHUNK_COLS, round_up(window - row_cols, CHUNK_COLS))
-        * ELEMENT_BYTES
-    )
     output = lay_out(writing, results, patch_cols * CHUNK_COLS, patch_cols, step)
+
+    # Zeros that stand in for the rows of padding. The last row's windows may run into them.
+    zeros = input.channel_pitch
+    spare_cols = max(band.chunks * CHUNK_COLS, round_up(window - row_cols, CHUNK_COLS))
+    input = input.with_slots(zeros + spare_cols * ELEMENT_BYTES)
+    if problem.multiplier == 1:
+        size = max(input.channel_pitch, output.channel_pitch)
+        input, output = input.with_slots(size), output.with_slots(size)
+    else:
+        output = output.with_slots(output.channel_pitch)
+        input = input._replace(start=output.end)
 
     sharers = ceil_div(_count_patches(problem, tile, box), WARP_PATCHES)
     round_channels = even_share(results.channels, tile.warps // sharers)
-    input_start = max(
-        output.slot(min(first + round_channels, results.channels) - 1)
-        + output.channel_pitch
-        - input.slot(first // problem.multiplier)
-        for first in range(0, results.channels, round_channels)
-    )
-    biases = input_start + input.slot(staged.channels - 1) + input.channel_pitch
+    biases = input.end
     filters = biases + round_up(4 * results.channels, VECTOR_BYTES)
     cells = results.channels * banded.filter_cells(rows, cols, band)
     end = filters + round_up(cells * ELEMENT_BYTES, VECTOR_BYTES)
-    return Buffers(input, output, round_channels, input_start, biases, filters, end)
+    return Buffers(input, output, round_channels, zeros, biases, filters, end)

@@ -17,6 +17,8 @@ VARIANTS: dict[str, Variant] = {
     module.VARIANT.name: module.VARIANT for module in (naive, tiled, register, fused, tensorcore)
 }
 NAMES = ("auto", *VARIANTS, "torch")
+LARGE_INPUT = 2**28  # elements; no rule changes its choice beyond this
+BATCH_BITS = 2
 
 
 class Choice(NamedTuple):
@@ -58,13 +60,15 @@ def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | N
     if name == "torch":
         return Choice(name, None, reason)
 
-    variant = VARIANTS[name]
+    variant, planner = VARIANTS[name], VARIANTS[name].plan
+    if requested == "auto" and auto.is_brief(problem, device):
+        variant, planner, reason = register.VARIANT, register.brief_plan, "the call is very small"
     refusal = variant.refusal(problem, device)
     if refusal is None:
-        plan = variant.plan(problem, device)
+        plan = planner(problem, device)
         refusal = plan.exceeded_limit(device)
         if refusal is None:
-            return Choice(name, plan, reason)
+            return Choice(variant.name, plan, reason)
     if requested == "auto":
         return Choice("torch", None, f"{name} cannot run this call: {refusal}")
     raise UnsupportedError(
@@ -78,6 +82,18 @@ def plans_of(requested: str, problem: Problem, device: DeviceLimits) -> list[Pla
     if choice is None:
         return [plan for stage in problem.stages() for plan in plans_of(requested, stage, device)]
     return [] if choice.plan is None else [choice.plan]
+
+
+def plans_for_any_batch(problem: Problem, device: DeviceLimits) -> list[Plan]:
+    """A plan for each build that `auto` may need when the batch changes."""
+    most = max(1, LARGE_INPUT // problem.input.with_batch(1).elements)
+    # A depthwise call has one threshold. The other operators have several.
+    between = range(BATCH_BITS, most.bit_length(), BATCH_BITS) if problem.pointwise else ()
+    batches = (problem.input.shape[0], 1, *(2**bits for bits in between), most)
+    plans = (
+        it for batch in set(batches) for it in plans_of("auto", problem.with_batch(batch), device)
+    )
+    return list({repr(plan.constants): plan for plan in plans}.values())
 
 
 def _tuned(entry: Entry, problem: Problem, device: DeviceLimits) -> Choice | None:

@@ -7,6 +7,13 @@ import math
 
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
+from sepconv.tiling.patch import MAX_BLOCK_TAPS, covers
+from sepconv.variants import tensorcore
+
+BRIEF_MULTIPLY_ADDS = 20_000  # on each multiprocessor
+BANDED_WIDTH = 5  # a narrower filter makes a matrix that is nearly all zeros
+BANDED_TAPS = 20  # for each input
+NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 
 NARROW_CHANNELS = 32  # matrix libraries serve such a short sum badly
 SHORT_SUM_CHANNELS = 64  # the product kernel sums these without a second trip to memory
@@ -23,12 +30,36 @@ BRIEF_BLOCK_TAPS = 9 * 64  # unless it is over sooner than Python could make a s
 def preference(problem: Problem, device: DeviceLimits) -> tuple[str, str] | None:
     """A variant and the reason for it, or None to run a separable call as two stages."""
     if problem.operator == "depthwise":
-        return "register", "the fastest depthwise variant"
+        if _tensor_cores_pay(problem, device):
+            return "tensorcore", "arithmetic would limit this filter on CUDA cores"
+        return "register", "the fastest depthwise variant for this filter and type"
     if problem.operator == "separable":
         return ("fused", "one launch is faster than two") if _fusing_pays(problem, device) else None
     if reason := _why_pytorch_is_faster(problem, device):
         return "torch", reason
     return "fused", "the layer is narrow, or has an epilogue to fuse"
+
+
+def is_brief(problem: Problem, device: DeviceLimits) -> bool:
+    """Whether a depthwise call is too small to hide the latency of the usual patches."""
+    if problem.depthwise is None or problem.pointwise or problem.depthwise.taps > MAX_BLOCK_TAPS:
+        return False
+    multiply_adds = problem.output.elements * problem.depthwise.taps
+    return multiply_adds <= BRIEF_MULTIPLY_ADDS * device.multiprocessors
+
+
+def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
+    assert problem.depthwise is not None
+    rows, cols = problem.depthwise.rows, problem.depthwise.cols
+    taps_per_input = problem.depthwise.taps / (rows.stride * cols.stride)
+    if problem.channels_last:
+        pays = taps_per_input >= NHWC_BANDED_TAPS
+    else:  # `register` leaves out the padding of a tiny plane
+        pays = taps_per_input >= (NHWC_BANDED_TAPS if covers(problem, 7, 7) else BANDED_TAPS)
+    variant = tensorcore.VARIANT
+    if not pays or cols.taps < BANDED_WIDTH or variant.refusal(problem, device):
+        return False
+    return variant.plan(problem.with_batch(1), device).exceeded_limit(device) is None
 
 
 def _why_pytorch_is_faster(problem: Problem, device: DeviceLimits) -> str | None:

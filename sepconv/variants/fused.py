@@ -35,7 +35,9 @@ def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
     rule = _choose_tile(problem, device)
     patches, in_flight = [rule.patch], [rule.items_in_flight]
     if problem.depthwise:
-        patches = list(dict.fromkeys(Patch(rows, 4).fitted(problem) for rows in (2, 4)))
+        patches = list(
+            dict.fromkeys(Patch(rows, 4, interleaves=False).fitted(problem) for rows in (2, 4))
+        )
         in_flight = [1, 2]
     for patch, items, block_tiles, prefetches in itertools.product(
         patches, in_flight, (2, 4, 1024), (False, True)

@@ -1,9 +1,11 @@
 """Blocks of outputs kept in registers, with vector loads and stores."""
 
+from collections.abc import Iterator
+
 from sepconv.plan import DeviceLimits, Kernel, Plan
 from sepconv.problem import Problem
-from sepconv.tiling import direct, flat, product
-from sepconv.tiling.patch import MANY_TAPS, MAX_BLOCK_TAPS
+from sepconv.tiling import direct, flat, product, slab
+from sepconv.tiling.patch import FEW_TAPS, Patch, max_lanes
 from sepconv.variants.variant import Variant
 
 POINTWISE = Kernel("register_pointwise", "pointwise.cu", "Pointwise", product.PATHS, tuned=True)
@@ -13,24 +15,46 @@ def plan(problem: Problem, device: DeviceLimits) -> Plan:
     if problem.pointwise:
         tile = product.choose_tile(problem, device, tensor_cores=False)
         return product.plan(POINTWISE, problem, device, tile, tensor_cores=False)
-    if _gains_from_staging(problem) and (flat_tile := flat.choose_tile(problem, device)):
+    if flat_tile := flat.choose_tile(problem, device):
         return flat.plan(problem, flat_tile)
-    return direct.plan(problem, direct.choose_tile(problem, device))
+    if _stages_filters(problem, device):
+        return slab.plan(problem, device, slab.Tile(slab.choose_patch(problem)))
+    return direct.plan(problem, direct.choose_patch(problem))
 
 
-def _gains_from_staging(problem: Problem) -> bool:
+def brief_plan(problem: Problem, device: DeviceLimits) -> Plan:
+    """Tiny patches, for a depthwise call so small that one thread's work is all of its time.
+
+    It is one build for any image size.
+    """
     assert problem.depthwise is not None
-    depthwise = problem.depthwise
-    # Staging the taps of many tiny planes costs as much as staging their pixels.
-    if (
-        MANY_TAPS <= depthwise.taps <= MAX_BLOCK_TAPS
-        and 4 * depthwise.taps >= depthwise.rows.size * depthwise.cols.size
-    ):
-        return False
-    # A strided filter reuses too little of an aligned input to repay the copy.
-    return depthwise.cols.stride == 1 or problem.input.vector_along(3, problem.element_bytes) == 1
+    shape = (1, 2) if problem.depthwise.rows.taps == 1 else (2, 2)
+    lanes = min(4 // problem.element_bytes, max_lanes(problem))
+    patch = Patch(*shape, lanes, vector=1).fitted(problem)
+    if _stages_filters(problem, device):
+        return slab.plan(problem, device, slab.Tile(patch))
+    return direct.plan(problem, patch)
+
+
+def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
+    if problem.pointwise:
+        return
+    yield from flat.candidates(problem, device)
+    if slab.applies(problem, device):
+        yield from slab.candidates(problem, device)
+    yield from direct.candidates(problem)
+
+
+def _stages_filters(problem: Problem, device: DeviceLimits) -> bool:
+    """Gathering a few taps costs less than a barrier, but only the slab turns NHWC into NCHW."""
+    assert problem.depthwise is not None
+    is_worthwhile = problem.depthwise.taps > FEW_TAPS or not problem.channels_last
+    return is_worthwhile and slab.applies(problem, device)
 
 
 VARIANT = Variant(
-    "register", {"depthwise": (flat.KERNEL, direct.KERNEL), "pointwise": (POINTWISE,)}, plan
+    "register",
+    {"depthwise": (flat.KERNEL, slab.KERNEL, direct.KERNEL), "pointwise": (POINTWISE,)},
+    plan,
+    candidates=candidates,
 )

@@ -18,15 +18,13 @@ def limit(problem: Problem, device: DeviceLimits) -> str | None:
     if problem.multiplier > MAX_MULTIPLIER:
         return f"the channel multiplier is limited to {MAX_MULTIPLIER}, but is {problem.multiplier}"
     if banded.choose_band(cols).chunks > banded.MAX_CHUNKS:
-        return (
-            f"{banded.CHUNK_COLS} neighbouring outputs may span about "
-            f"{banded.MAX_CHUNKS * banded.CHUNK_COLS} columns, but span {cols.span(banded.CHUNK_COLS)}"
-        )
+        most, span = banded.MAX_CHUNKS * banded.CHUNK_COLS, cols.span(banded.CHUNK_COLS)
+        return f"8 neighbouring outputs may span about {most} columns of input, but span {span}"
     return None
 
 
 def plan(problem: Problem, device: DeviceLimits) -> Plan:
-    return tensorcore.plan(problem, device, tensorcore.choose_tile(problem, device))
+    return tensorcore.plan(problem, device, tensorcore.choose_tile(problem))
 
 
 VARIANT = Variant(

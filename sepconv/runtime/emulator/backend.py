@@ -76,6 +76,9 @@ class Emulator:
 
         return launch
 
+    def prepare(self, plans: Sequence[Plan]) -> None:
+        """Nobody serves a model on the emulator, so a build can wait until it is needed."""
+
 
 def _describe(tensor: Tensor) -> _Tensor:
     element_bytes = tensor.element_size()

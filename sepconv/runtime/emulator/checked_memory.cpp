@@ -17,6 +17,7 @@ constexpr int kNobody = -1, kSeveral = -2;
 struct History {
   int writer = kNobody, reader = kNobody;
   int64_t written_in = -1, read_in = -1;
+  int reading_warp = kNobody, warp_barriers = 0;  // which it had passed at its last read
   bool awaits_copy = false;
 };
 
@@ -28,6 +29,7 @@ struct Copy {
 std::vector<Tensor> inputs;
 Tensor output;
 std::vector<bool> output_written;
+std::vector<int> warp_barriers_of_thread;
 std::vector<char> shared;
 std::vector<History> histories;
 std::vector<std::vector<Copy>> copies_of_thread;
@@ -86,7 +88,9 @@ void note_write(int offset, int bytes, bool awaits_copy) {
   const int me = thread_index.x;
   for (int at = offset; at < offset + bytes; ++at) {
     History& history = histories[at];
-    if (history.read_in == interval && history.reader != me) {
+    const bool warp_has_read = history.reading_warp == me / kWarpSize &&
+                               history.warp_barriers < warp_barriers_of_thread[me];
+    if (history.read_in == interval && history.reader != me && !warp_has_read) {
       fault("missing barrier: shared write of byte %d races with another thread's read", at);
     }
     history.writer = me;
@@ -107,9 +111,12 @@ void begin_launch(const Tensor* tensors, int count, int shared_bytes) {
 void begin_block() {
   histories.assign(shared.size(), History{});
   copies_of_thread.assign(block_size.x, {});
+  warp_barriers_of_thread.assign(block_size.x, 0);
 }
 
 void pass_barrier() { ++interval; }
+
+void pass_warp_barrier() { ++warp_barriers_of_thread[thread_index.x]; }
 
 void end_launch() {
   for (size_t at = 0; at < output_written.size(); ++at) {
@@ -152,6 +159,9 @@ void read_shared(int offset, void* into, int bytes) {
       fault("read of unwritten shared memory at byte %d, or a missing barrier before it", at);
     }
     history.reader = history.read_in == interval && history.reader != me ? kSeveral : me;
+    const bool by_others = history.read_in == interval && history.reading_warp != me / kWarpSize;
+    history.reading_warp = by_others ? kSeveral : me / kWarpSize;
+    history.warp_barriers = warp_barriers_of_thread[me];
     history.read_in = interval;
   }
   std::memcpy(into, &shared[offset], bytes);

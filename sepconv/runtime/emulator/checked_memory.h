@@ -5,6 +5,8 @@
 
 namespace sepconv::machine {
 
+constexpr int kWarpSize = 32;
+
 // Mirrors _Tensor in backend.py. Strides are in bytes, largest first.
 struct Tensor {
   char* data;
@@ -15,6 +17,7 @@ struct Tensor {
 void begin_launch(const Tensor* tensors, int count, int shared_bytes);
 void begin_block();
 void pass_barrier();
+void pass_warp_barrier();  // for the running thread
 void end_launch();
 
 }  // namespace sepconv::machine

@@ -19,6 +19,9 @@ void wait_for_copies();
 
 void barrier();
 
+// Lets a lane overwrite shared memory that other lanes of its warp read before it.
+void warp_barrier();
+
 constexpr int kExchangeWords = 6;
 using LaneWords = unsigned[kExchangeWords];
 

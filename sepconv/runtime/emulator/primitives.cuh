@@ -12,6 +12,7 @@
 #define blockDim sepconv::machine::block_size
 #define gridDim sepconv::machine::grid_size
 #define __syncthreads sepconv::machine::barrier
+#define __syncwarp sepconv::machine::warp_barrier
 
 #define SEPCONV_KERNEL(name, Kernel)                                                 \
   extern "C" __attribute__((visibility("default"))) void name(const void* packed) {  \
@@ -28,6 +29,11 @@ namespace sepconv {
 template <class Word>
 Word pinned(Word value) {
   return value;
+}
+
+template <class Address>
+Address opaque(Address address) {
+  return address;
 }
 
 // Numbers

@@ -21,7 +21,7 @@ Coordinate thread_index, block_index, block_size, grid_size;
 
 namespace {
 
-constexpr int kWarpSize = 32, kMaxThreads = 1024;
+constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = 256 << 10, kGuardBytes = 64 << 10;
 constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 
@@ -158,6 +158,11 @@ void fault(const char* format, ...) {
 }
 
 void barrier() { yield(State::kAtBarrier); }
+
+void warp_barrier() {
+  exchange({});
+  pass_warp_barrier();
+}
 
 const LaneWords* exchange(const LaneWords& words) {
   const int first = thread_index.x / kWarpSize * kWarpSize;
