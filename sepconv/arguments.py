@@ -5,7 +5,7 @@ import struct
 import torch
 
 from sepconv.plan import Constants
-from sepconv.problem import Problem, View
+from sepconv.problem import Problem
 
 POINTERS = struct.Struct("7Q")  # the operands, then the output
 VALUE_TYPES = {
@@ -32,9 +32,9 @@ def pack_grid(images: int, channels: int, rows: int, cols: int) -> bytes:
     return _padded(count + pack_divisor(channels) + pack_divisor(rows) + pack_divisor(cols))
 
 
-def pack_call(problem: Problem, output: View | None = None) -> bytes:
-    """A Call after its pointers. `output` replaces the problem's own view of the output."""
-    depthwise, pointwise, output = problem.depthwise, problem.pointwise, output or problem.output
+def pack_call(problem: Problem) -> bytes:
+    """A Call after its pointers."""
+    depthwise, pointwise, output = problem.depthwise, problem.pointwise, problem.output
     views = (
         problem.input,
         pointwise.weight if pointwise else None,

@@ -87,7 +87,7 @@ class TwoStages:
 
 Route = Launch | HandOver | TwoStages
 _routes: dict[tuple[Any, ...], Route] = {}
-shortcuts: dict[Any, tuple[Route, Options, str]] = {}  # keyed and filled by shortcut.py
+shortcuts: dict[Any, Any] = {}  # keyed and filled by shortcut.py
 _lock = threading.Lock()
 _has_warned = False
 
@@ -112,7 +112,7 @@ def route_for(operands: Operands, options: Options, variant: str) -> Route:
 
 def signature(tensors: Tensors) -> tuple[Any, ...] | None:
     """All that a route takes from the operands, or None if one is not plain strided memory."""
-    views: list[Any] = [tensors[3] is not None and _allows_tf32()]
+    views: list[Any] = [tensors[3] is not None and allows_tf32()]
     try:
         for tensor in tensors:
             if tensor is None:
@@ -132,7 +132,7 @@ def signature(tensors: Tensors) -> tuple[Any, ...] | None:
 
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
     with _lock:
-        if len(cache) >= MAX_ROUTES:
+        if len(cache) >= MAX_ROUTES and key not in cache:
             del cache[next(iter(cache))]
         cache[key] = value
 
@@ -143,7 +143,7 @@ def forget_routes() -> None:
         shortcuts.clear()
 
 
-def _allows_tf32() -> bool:
+def allows_tf32() -> bool:
     """Reads torch.backends.cudnn.conv.fp32_precision, without its layers of Python."""
     return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
 
@@ -152,7 +152,7 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     device = operands.input.device
     backend = runtime.backend_for(device, emulate)
     has_tf32 = not isinstance(backend, str) and backend.limits.has_tensor_cores
-    problem = describe(operands, options, has_tf32 and _allows_tf32())
+    problem = describe(operands, options, has_tf32 and allows_tf32())
     if isinstance(backend, str):
         if device.type == "cuda" and variant != "torch":
             _report_unused_gpu(backend, variant)

@@ -45,6 +45,10 @@ class View:
     def with_batch(self, batch: int) -> "View":
         return replace(self, shape=(batch, *self.shape[1:]))
 
+    def with_images_as_rows(self) -> "View":
+        (batch, channels, _, width), (image, channel, _, col) = self.shape, self.strides
+        return View((1, channels, batch, width), (0, channel, image, col), self.alignment)
+
     def is_dense_along(self, axis: int) -> bool:
         return self.strides[axis] == 1 or self.shape[axis] == 1
 
@@ -126,6 +130,7 @@ class Problem:
     input: View
     depthwise: Depthwise | None
     pointwise: Pointwise | None
+    given_output: View | None = None  # in place of a dense one
 
     @property
     def operator(self) -> Operator:
@@ -151,6 +156,8 @@ class Problem:
 
     @cached_property
     def output(self) -> View:
+        if self.given_output is not None:
+            return self.given_output
         if self.pointwise is None:
             return self.intermediate
         return _result(self.intermediate, self.pointwise.weight, *self.intermediate.shape[2:])
@@ -165,6 +172,14 @@ class Problem:
         if pointwise and pointwise.residual:
             pointwise = replace(pointwise, residual=pointwise.residual.with_batch(batch))
         return replace(self, input=self.input.with_batch(batch), pointwise=pointwise)
+
+    def with_images_as_rows(self) -> "Problem":
+        """A depthwise problem whose images are single unpadded rows, as one image."""
+        assert self.depthwise is not None
+        rows = Axis(self.input.shape[0], taps=1, stride=1, dilation=1, padding=(0, 0))
+        depthwise = replace(self.depthwise, rows=rows)
+        input, output = self.input.with_images_as_rows(), self.output.with_images_as_rows()
+        return Problem(self.dtype, input, depthwise, None, output)
 
     def stages(self) -> tuple["Problem", "Problem"]:
         """A separable problem as two."""

@@ -6,16 +6,19 @@ from typing import Any
 
 from torch import Tensor
 from torch._C import _is_any_autocast_enabled, _len_torch_dispatch_stack
+from torch._C._dynamo.guards import TensorGuards
 from torch.compiler import is_compiling
 
 from sepconv.convolution import convolve, follow, is_transforming
-from sepconv.dispatch import remember, route_for, shortcuts, signature
-from sepconv.request import Operands, Options
+from sepconv.dispatch import allows_tf32, remember, route_for, shortcuts, signature
+from sepconv.problem import VECTOR_BYTES
+from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import raw_settings
 from sepconv.variants import variant_name
 
 # Later versions also encode which objects are shared, so equal arguments could differ.
 _MARSHAL_VERSION = 2
+_MAX_ALIKE = 16  # shortcuts that share a key
 
 
 def call(
@@ -26,36 +29,60 @@ def call(
 ) -> Tensor:
     """Convolves `Operands(*tensors)` with the options `read_options(operands, *arguments)`.
 
-    A shortcut is keyed on all that the checks and the route depend on, so it may skip both.
+    A shortcut may skip the checks and the choice of route, since its key and its guard cover all
+    that they depend on. The guard is torch.compile's own. It compares each tensor's class, type,
+    device, sizes, strides and dispatch keys, which show autocast and dispatch modes.
     """
-    key = None
-    if not (
-        is_compiling()
-        or _is_any_autocast_enabled()
-        or _len_torch_dispatch_stack()
-        or is_transforming()
-    ):
+    key, input = None, tensors[0]
+    distinct: list[Tensor] = []
+    if not (is_compiling() or is_transforming()) and type(input) in PLAIN_TENSORS:
+        places: list[int | str | None] = []
         try:
-            # As a key, the tuple would take 1.0 and True for 1, and could not hold a list.
-            literals = marshal.dumps((arguments, variant), _MARSHAL_VERSION)
-        except ValueError:
+            for tensor in tensors:
+                if tensor is None:
+                    places.append(None)
+                elif distinct and tensor is input:  # a guard refuses to see a tensor twice
+                    places.append("input")
+                elif type(tensor) in PLAIN_TENSORS:
+                    distinct.append(tensor)
+                    pointer = tensor.data_ptr()
+                    places.append(pointer % VECTOR_BYTES if pointer else "unallocated")
+                else:
+                    raise ValueError
+            # As a key, a tuple would take 1.0 and True for 1, and could not hold a list.
+            literals = marshal.dumps((arguments, variant, places), _MARSHAL_VERSION)
+            tf32 = tensors[3] is not None and allows_tf32()
+            key = (read_options, literals, raw_settings(), tf32, input.shape)
+        except (ValueError, RuntimeError):
             pass
-        else:
-            key = (read_options, literals, raw_settings(), signature(tensors))
-            shortcut = shortcuts.get(key)
-            if shortcut is not None:
-                route, options, variant = shortcut
-                return follow(route, tensors, options, variant)
+        for fits, route, options, name in shortcuts.get(key, ()):
+            if fits(*distinct):
+                return follow(route, tensors, options, name)
 
     operands = Operands(*tensors)
     options = read_options(operands, *arguments)
-    is_plain = key is not None and key[-1] is not None and _is_literal(arguments)
-    if not is_plain or options.is_unbatched(operands.input):
+    if key is None or not _may_have_shortcut(operands, options, arguments):
         return convolve(operands, options, variant)
-    variant = variant_name(variant)
-    route = route_for(operands, options, variant)
-    remember(shortcuts, key, (route, options, variant))
-    return follow(route, operands, options, variant)
+    name = variant_name(variant)
+    route = route_for(operands, options, name)
+    fits = TensorGuards(
+        *distinct,
+        dynamic_dims_sizes=[list(tensor.shape) for tensor in distinct],  # type: ignore[misc]
+        dynamic_dims_strides=[list(tensor.stride()) for tensor in distinct],  # type: ignore[misc]
+    ).check
+    if fits(*distinct):
+        alike = ((fits, route, options, name), *shortcuts.get(key, ()))
+        remember(shortcuts, key, alike[:_MAX_ALIKE])
+    return follow(route, operands, options, name)
+
+
+def _may_have_shortcut(operands: Operands, options: Options, arguments: tuple[Any, ...]) -> bool:
+    return not (
+        _is_any_autocast_enabled()
+        or _len_torch_dispatch_stack()
+        or options.is_unbatched(operands.input)
+        or signature(operands) is None
+    ) and _is_literal(arguments)
 
 
 def _is_literal(value: object) -> bool:

@@ -70,8 +70,11 @@ def test_any_two_odd_arguments_end_as_in_pytorch(randn, layer):
     changes = [(name, value) for name, values in odd.items() for value in values]
     for first, second in itertools.combinations_with_replacement(changes, 2):
         arguments = {"input": x, "weight": w, **options, **dict([first, second])}
-        expected = outcome(F.conv2d, arguments)
-        assert outcome(sepconv.conv2d, arguments) == expected, (first, second)
+        expected = [outcome(F.conv2d, arguments)]
+        # On one thread, PyTorch's CPU kernel for a 1x1 filter forgets to refuse mixed types.
+        if len({it.dtype for it in arguments.values() if torch.is_tensor(it)}) > 1:
+            expected.append(RuntimeError)
+        assert outcome(sepconv.conv2d, arguments) in expected, (first, second)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex64])

@@ -32,7 +32,7 @@ def variant_of(*tensors, **options):
 @pytest.mark.parametrize("requires_grad", [False, True])
 def test_a_repeated_call_takes_its_shortcut(tensors, monkeypatch, stride, requires_grad):
     input, weight = tensors
-    sepconv.depthwise_conv2d(input, weight, stride=stride)
+    sepconv.depthwise_conv2d(input, weight.requires_grad_(requires_grad), stride=stride)
     monkeypatch.delattr(shortcut, "route_for")
     monkeypatch.delattr(shortcut, "convolve")
     input, weight = -input, (2 * weight).requires_grad_(requires_grad)
@@ -50,6 +50,32 @@ def test_a_lookalike_of_a_good_argument_is_refused(tensors, good, bad):
     sepconv.depthwise_conv2d(*tensors, stride=good)
     with pytest.raises(TypeError, match="stride"):
         sepconv.depthwise_conv2d(*tensors, stride=bad)
+
+
+def test_calls_that_share_a_key_keep_their_own_shortcuts(tensors, randn, monkeypatch):
+    input, weight = tensors
+    calls = [
+        (input, weight),
+        (input, randn(8, 1, 2, 3)),
+        (input, weight.mT),
+        (input.mT, weight),
+        (input.half(), weight.half()),
+    ]
+    first = [sepconv.depthwise_conv2d(*it, variant="naive") for it in calls]
+    monkeypatch.delattr(shortcut, "route_for")
+    for operands, earlier in zip(calls, first, strict=True):
+        assert torch.equal(sepconv.depthwise_conv2d(*operands, variant="naive"), earlier)
+        expected = F.conv2d(*(it.float() for it in operands), groups=4)
+        torch.testing.assert_close(earlier, expected.to(earlier.dtype))
+
+
+def test_an_input_that_is_its_own_residual_has_a_shortcut(tensors, randn, monkeypatch):
+    input, weight = tensors[0], randn(4, 4, 1, 1)
+    sepconv.pointwise_conv2d(input, weight, residual=input, variant="naive")
+    monkeypatch.delattr(shortcut, "route_for")
+    sepconv.pointwise_conv2d(input, weight, residual=input, variant="naive")
+    with pytest.raises(NameError, match="route_for"):
+        sepconv.pointwise_conv2d(input, weight, residual=input.mT, variant="naive")
 
 
 def test_two_stages_keep_their_routes(tensors, randn, monkeypatch):

@@ -13,6 +13,7 @@ from sepconv.tiling.axis import fit_length, is_dilated
 from sepconv.tiling.patch import (
     FEW_TAPS,
     MANY_TAPS,
+    MAX_BLOCK_TAPS,
     WIDE_FILTER_PATCH,
     Patch,
     covers,
@@ -33,6 +34,7 @@ KERNEL = Kernel(
 MAX_THREADS = 128
 MIN_BLOCKS = 4  # for each multiprocessor, where the problem has that much work
 LARGE_PATCH_INPUTS = 49  # half as many of these fill a block's share of shared memory
+SMALL_PATCH_INPUTS = 20  # in 16 bits, too little work to repay the start of a block
 
 
 class Tile(NamedTuple):
@@ -100,11 +102,15 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
     stages = patch.store_vector(problem) < patch.cols and (patch.cols > 4 or taps <= MANY_TAPS)
 
     # Small blocks overlap one's copy with another's arithmetic. Large ones idle fewer threads.
-    patches = MAX_THREADS
-    if patch.rows * rows.stride * patch.cols * cols.stride >= LARGE_PATCH_INPUTS:
-        patches //= 2
-    elif is_dilated(rows) or (taps > MANY_TAPS and not patch.clips):
-        patches *= 2
+    patch_inputs = patch.rows * rows.stride * patch.cols * cols.stride
+    if patch_inputs >= LARGE_PATCH_INPUTS or (patch.clips and taps > MAX_BLOCK_TAPS):
+        patches = MAX_THREADS // 2
+    elif patch_inputs <= SMALL_PATCH_INPUTS and problem.element_bytes == 2:
+        patches = 2 * MAX_THREADS
+    elif is_dilated(rows) or (taps > MANY_TAPS and rows.taps > 1 and not patch.clips):
+        patches = 2 * MAX_THREADS
+    else:
+        patches = MAX_THREADS // 2 if rows.taps == 1 else MAX_THREADS
     return _fit_block(problem, device, patch, patches, stages)
 
 

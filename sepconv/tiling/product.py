@@ -153,7 +153,8 @@ def _buffer_bytes(tile: Tile) -> tuple[int, int]:
 def plan(
     kernel: Kernel, problem: Problem, device: DeviceLimits, tile: Tile, tensor_cores: bool
 ) -> Plan:
-    problem, output = _with_planes_as_rows(problem)
+    problem = _with_planes_as_rows(problem)
+    output = problem.output
     batch, out_channels, height, width = output.shape
     patch = tile.patch
     patches = (batch, 1, ceil_div(height, patch.rows), ceil_div(width, patch.cols))
@@ -211,7 +212,7 @@ def plan(
         blocks=pixel_blocks * channel_tiles,
         threads=tile.channel_warps * tile.pixel_warps * WARP_SIZE,
         shared_bytes=input_bytes + chunk_bytes * (chunks if keeps_weights else 1),
-        arguments=pack_call(problem, output) + pack_grid(*patches) + pack_divisor(channel_tiles),
+        arguments=pack_call(problem) + pack_grid(*patches) + pack_divisor(channel_tiles),
         paths=paths_taken(**paths),
     )
 
@@ -229,7 +230,7 @@ def _source_constants(problem: Problem, patch: Patch) -> Constants:
     }
 
 
-def _with_planes_as_rows(problem: Problem) -> tuple[Problem, View]:
+def _with_planes_as_rows(problem: Problem) -> Problem:
     """A lone pointwise stage has no use for rows, and one long row allows wider vectors."""
     pointwise, output = problem.pointwise, problem.output.as_one_row()
     assert pointwise is not None and output is not None
@@ -239,6 +240,7 @@ def _with_planes_as_rows(problem: Problem) -> tuple[Problem, View]:
         input is None or (pointwise.residual and not residual) or output.shape[3] > MAX_AXIS
     )
     if problem.depthwise or keeps_rows:
-        return problem, problem.output
+        return problem
     assert input is not None
-    return replace(problem, input=input, pointwise=replace(pointwise, residual=residual)), output
+    pointwise = replace(pointwise, residual=residual)
+    return replace(problem, input=input, pointwise=pointwise, given_output=output)

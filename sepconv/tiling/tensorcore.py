@@ -34,6 +34,7 @@ KERNEL = Kernel(
 MAX_WARPS = 8
 SHORT_SPAN = 9
 HUGE_TAPS = 400
+SEQUENCE_ROWS = 4
 LIGHT_REGISTERS = 52  # for sums and bands; with these, three blocks of all warps fit without spills
 
 
@@ -62,25 +63,29 @@ class Buffers(NamedTuple):
 def choose_tile(problem: Problem) -> Tile:
     assert problem.depthwise is not None
     rows, taps = problem.depthwise.rows, problem.depthwise.taps
-    patch_rows = 1 if rows.outputs == 1 else fit_length(rows, (7, 8))
+    patch_rows = SEQUENCE_ROWS if _is_sequences(problem) else fit_length(rows, (7, 8))
     is_tall = rows.span() > SHORT_SPAN or is_dilated(rows)  # so a low box would be mostly halo
     if problem.channels_last or problem.input.is_channels_dense:
         # More channels make longer runs of global memory, but leave less room for each.
         channels = 8 if taps > HUGE_TAPS else 16 if is_tall else 32
         return Tile(patch_rows, channels, patch_warps=4, warps=MAX_WARPS)
-    patch_warps = 4 if is_tall else 2 if patch_rows == 1 else 1
-    return Tile(patch_rows, 4 if taps > SHORT_SPAN**2 else 8, patch_warps, warps=4)
+    if is_tall:
+        return Tile(patch_rows, 4, patch_warps=4, warps=MAX_WARPS)
+    inputs_per_output = rows.stride * problem.depthwise.cols.stride
+    return Tile(patch_rows, 8 if inputs_per_output == 1 else 2, patch_warps=1, warps=4)
 
 
 def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
     rule = choose_tile(problem)
-    heights = {rule.patch_rows, 1 if rule.patch_rows == 1 else 4}
+    heights = {rule.patch_rows, 4}
     channels = (8, 16, 32) if problem.channels_last else (2, 4, 8)
     for tile in itertools.product(sorted(heights), channels, (1, 4), (4, MAX_WARPS)):
         yield plan(problem, device, Tile(*tile))
 
 
 def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
+    if _is_sequences(problem):
+        problem = problem.with_images_as_rows()
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
     band, row_spacing = banded.choose_band(cols), _row_spacing(problem, tile)
@@ -153,7 +158,7 @@ def _fit_buffers(problem: Problem, device: DeviceLimits, tile: Tile) -> Buffers:
             or patches == 1
         ):
             return buffers
-        patches //= 2
+        patches = patches - WARP_PATCHES if patches > WARP_PATCHES else patches // 2
 
 
 def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
@@ -183,11 +188,15 @@ def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
     return min((shaped(max(1, patches >> halvings)) for halvings in range(6)), key=work)
 
 
+def _is_sequences(problem: Problem) -> bool:
+    """Whether each image is one row. A patch then spans several, which share the work on a band."""
+    assert problem.depthwise is not None
+    return problem.depthwise.rows.padded_size == 1
+
+
 def _launch_bound(problem: Problem, tile: Tile) -> int:
     assert problem.depthwise is not None
     rows, band = problem.depthwise.rows, banded.choose_band(problem.depthwise.cols)
-    if tile.patch_rows > 8:
-        return 1
     return (
         3
         if 4 * tile.patch_rows + rows.taps * band.chunks <= LIGHT_REGISTERS

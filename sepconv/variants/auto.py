@@ -7,10 +7,12 @@ import math
 
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
-from sepconv.tiling.patch import MAX_BLOCK_TAPS, covers
+from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.variants import tensorcore
 
-BRIEF_MULTIPLY_ADDS = 20_000  # on each multiprocessor
+BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
+# Neighbouring patches share so little that tiny ones lose nothing, and cuDNN is at the floor here.
+STRIDED_NHWC_BRIEF_MULTIPLY_ADDS = 250_000
 BANDED_WIDTH = 5  # a narrower filter makes a matrix that is nearly all zeros
 BANDED_TAPS = 20  # for each input
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
@@ -44,14 +46,19 @@ def is_brief(problem: Problem, device: DeviceLimits) -> bool:
     """Whether a depthwise call is too small to hide the latency of the usual patches."""
     if problem.depthwise is None or problem.pointwise or problem.depthwise.taps > MAX_BLOCK_TAPS:
         return False
-    multiply_adds = problem.output.elements * problem.depthwise.taps
-    return multiply_adds <= BRIEF_MULTIPLY_ADDS * device.multiprocessors
+    taps, is_strided = problem.depthwise.taps, problem.depthwise.cols.stride > 1
+    most = BRIEF_MULTIPLY_ADDS
+    if is_strided and problem.channels_last and 1 < taps <= FEW_TAPS:
+        most = STRIDED_NHWC_BRIEF_MULTIPLY_ADDS
+    elif taps == 1 or (is_strided and not problem.channels_last and taps > MANY_TAPS):
+        return False  # the usual patch is no slower: it is short, or its loads are coalesced
+    return problem.output.elements * taps <= most * device.multiprocessors
 
 
 def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
-    taps_per_input = problem.depthwise.taps / (rows.stride * cols.stride)
+    taps_per_input = problem.multiplier * problem.depthwise.taps / (rows.stride * cols.stride)
     if problem.channels_last:
         pays = taps_per_input >= NHWC_BANDED_TAPS
     else:  # `register` leaves out the padding of a tiny plane
