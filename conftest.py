@@ -43,7 +43,9 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def _known_settings(monkeypatch):
+def _known_settings(monkeypatch, tmp_path):
+    # The user's own tuning tables must not steer `auto`.
+    monkeypatch.setattr("sepconv.tuning.table.cache_dir", lambda: tmp_path / "untuned")
     monkeypatch.delenv("SEPCONV_VARIANT", raising=False)
     monkeypatch.setenv("SEPCONV_EMULATE", "1")
     torch.manual_seed(0)

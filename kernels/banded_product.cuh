@@ -98,6 +98,8 @@ class BandedProduct {
 
 #pragma unroll
     for (int step = 0; step < kSpan; ++step) {
+      if (step % larger(Rows::kOutputSteps, 1) >= kTapRows)
+        continue;  // a stride jumps over this row
       const int line = line_of(step);
 #pragma unroll
       for (int chunk = 0; chunk + 1 < kChunks; chunk += 2) {

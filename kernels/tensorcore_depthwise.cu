@@ -26,7 +26,7 @@ struct TensorcoreDepthwise {
     Grid boxes;
     BoxLayout input, output;
     Position box;                           // its outputs, but its input channels
-    Divisor patch_cols, box_images, round;  // a round's channels divide the block's warps
+    Divisor patch_cols, box_images, round;  // `round` channels are computed at a time
     int patches, images, in_channels, in_cols;
     int lead;                  // how far a patch's window starts before its first output's column
     int zeros;                 // the byte offset of a row of them in each slot
@@ -36,8 +36,28 @@ struct TensorcoreDepthwise {
   // The block's share of the output
   struct Share {
     Position first, extent;
-    int window_top, rows;  // where the first window starts among the staged rows, and their number
+    int in_channel, in_channels;
   };
+
+  // The rows of the input that are staged
+  struct StagedRows {
+    int window_top, count;  // the first patch's window starts at this one of them
+  };
+
+  // Each step finds it again, which takes fewer registers than keeping it.
+  static SEPCONV_DEVICE Share locate_share(const Call& call, const Tiling& tiling) {
+    const Position index = tiling.boxes.template locate<Config::kChannelsLast>(pinned(blockIdx.x));
+    const Position box = tiling.box;
+    const int in_channel = index.channel * box.channel;
+    const int in_channels = smaller(box.channel, tiling.in_channels - in_channel);
+    const Position first = {index.image * box.image, in_channel * Config::kMultiplier,
+                            index.row * box.row, index.col * box.col};
+    const Position extent = {smaller(box.image, tiling.images - first.image),
+                             in_channels * Config::kMultiplier,
+                             smaller(box.row, call.out_height - first.row),
+                             smaller(box.col, call.out_width - first.col)};
+    return {first, extent, in_channel, in_channels};
+  }
 
   static SEPCONV_DEVICE Position locate_patch(const Tiling& tiling, u32 patch) {
     const int col = tiling.patch_cols.peel(patch) * kChunkCols;
@@ -51,23 +71,14 @@ struct TensorcoreDepthwise {
     return Shared<Value>{tiling.filters} + channel * Product::kFilterCells;
   }
 
-  static SEPCONV_DEVICE Share stage(const Call& call, const Tiling& tiling) {
-    const Position index = tiling.boxes.template locate<Config::kChannelsLast>(blockIdx.x);
-    const Position box = tiling.box;
-    const int in_channel = index.channel * box.channel;
-    const int in_channels = smaller(box.channel, tiling.in_channels - in_channel);
-    const Position first = {index.image * box.image, int(in_channel * call.multiplier.value),
-                            index.row * box.row, index.col * box.col};
-    const Position extent = {smaller(box.image, tiling.images - first.image),
-                             int(in_channels * call.multiplier.value),
-                             smaller(box.row, call.out_height - first.row),
-                             smaller(box.col, call.out_width - first.col)};
-
+  static SEPCONV_DEVICE StagedRows stage(const Call& call, const Tiling& tiling,
+                                         const Share& share) {
+    const Position first = share.first, extent = share.extent;
     const int top = first.row * Config::kRowStride - call.pad_top;
     const int left = first.col * Config::kColStride - tiling.lead;
     const int bottom = top + (extent.row - 1) * Config::kRowStride +
                        (Config::kFilterHeight - 1) * Config::kRowDilation + 1;
-    const Position corner = {first.image, in_channel, larger(top, 0), larger(left, 0)};
+    const Position corner = {first.image, share.in_channel, larger(top, 0), larger(left, 0)};
     const int rows = larger(smaller(bottom, call.in_height) - corner.row, 0);
     const int cols = smaller(left + tiling.in_cols, call.in_width) - corner.col;
 
@@ -87,14 +98,14 @@ struct TensorcoreDepthwise {
           }
           __syncthreads();  // the padding is zero before the data goes between it
           Input(tiling.input, call.input<Value>(corner).address, call.strides.input,
-                {extent.image, in_channels, rows, cols}, corner.col - left)
+                {extent.image, share.in_channels, rows, cols}, corner.col - left)
               .start_loading();
         });
     for (int i = threadIdx.x; Config::kDepthwiseBias && i < extent.channel; i += blockDim.x) {
       (biases(tiling) + i).store(i == threadIdx.x ? first_bias : bias_of(i));
     }
     wait_for_copies();
-    return {first, extent, top - corner.row, rows};
+    return {top - corner.row, rows};
   }
 
   // Where this lane's sums go. It has a pair of columns in each of two patches.
@@ -118,8 +129,9 @@ struct TensorcoreDepthwise {
   }
 
   // An Inf or NaN must reach only the outputs whose window holds it.
-  static SEPCONV_DEVICE void compute_tap_by_tap(const Call& call, const Tiling& tiling,
-                                                const Share& share, int channel, int first_patch) {
+  static SEPCONV_DEVICE void compute_tap_by_tap(const Call& call, const Tiling& tiling, int channel,
+                                                int first_patch) {
+    const Share share = locate_share(call, tiling);
 #pragma unroll 1
     for (int i = 0; i < 4 * Product::kRows; ++i) {
       const Pair pair =
@@ -136,20 +148,21 @@ struct TensorcoreDepthwise {
   }
 
   // A warp keeps to the same 16 patches in every round, so it locates them once.
-  static SEPCONV_DEVICE void compute(const Call& call, const Tiling& tiling, const Share& share) {
+  static SEPCONV_DEVICE void compute(const Call& call, const Tiling& tiling, const Share& share,
+                                     StagedRows staged) {
     const int lane = threadIdx.x % kWarpSize;
     u32 warp = threadIdx.x / kWarpSize;
     const int first_channel = pinned(tiling.round.peel(warp)), first_patch = warp * kWarpPatches;
     const auto patch = [&](int i) {
       return locate_patch(tiling, smaller(first_patch + i, tiling.patches - 1));
     };
-    const auto top = [&](Position at) { return share.window_top + at.row * Config::kRowStride; };
+    const auto top = [&](Position at) { return staged.window_top + at.row * Config::kRowStride; };
     const Position mine = patch(lane % kWarpPatches);
     const typename Product::Window window = {
-        top(mine), share.rows,
+        top(mine), staged.count,
         mine.image * tiling.input.image_pitch + mine.col * Config::kColStride * int(sizeof(Value)),
         tiling.input.row_pitch, tiling.zeros};
-    const Range taps = Rows::taps_inside(top(patch(0)), top(patch(kWarpPatches - 1)), share.rows);
+    const Range taps = Rows::taps_inside(top(patch(0)), top(patch(kWarpPatches - 1)), staged.count);
     const Product product(window, taps, tiling.lead - call.pad_left);
     const int my_patch = first_patch + lane / 4;
     Pair pairs[2];
@@ -169,8 +182,8 @@ struct TensorcoreDepthwise {
         const float bias = Config::kDepthwiseBias ? (biases(tiling) + channel).load() : 0;
 #pragma unroll
         for (int i = 0; i < 4 * Product::kRows; ++i) sums[i / 4][i % 4] = bias;
-        const int source = Config::kHasMultiplier ? call.source_channel(channel) : channel;
-        product.convolve(filter(tiling, channel), Input::slot(tiling.input, source), sums);
+        product.convolve(filter(tiling, channel),
+                         Input::slot(tiling.input, u32(channel) / Config::kMultiplier), sums);
       }
 
       // All of the channel's input has been read before its outputs replace it.
@@ -189,16 +202,17 @@ struct TensorcoreDepthwise {
         destination(tiling, channel, pairs[i % 2], row)
             .template store<2>(values, row < pairs[i % 2].rows);
       }
-      if (!Product::is_finite(sums)) compute_tap_by_tap(call, tiling, share, channel, my_patch);
+      if (!Product::is_finite(sums)) compute_tap_by_tap(call, tiling, channel, my_patch);
     }
   }
 
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
-    const Share share = stage(call, tiling);
-    compute(call, tiling, share);
+    const Share share = locate_share(call, tiling);
+    compute(call, tiling, share, stage(call, tiling, share));
     __syncthreads();  // every output is in its slot
-    Output(tiling.output, call.output<Value>(share.first).address, call.strides.output,
-           share.extent, 0)
+    const Share done = locate_share(call, tiling);
+    Output(tiling.output, call.output<Value>(done.first).address, call.strides.output, done.extent,
+           0)
         .store();
   }
 };

@@ -22,6 +22,11 @@ class DeviceLimits:
         """Whether it has the TF32, float16 and bfloat16 matrix instructions that we use."""
         return self.architecture >= 80
 
+    @property
+    def is_hopper(self) -> bool:
+        """The tightest register bounds hold only here. For other GPUs the compiler would spill."""
+        return self.architecture == 90
+
     def shared_bytes_for(self, blocks: int) -> int:
         """What each of this many blocks on one multiprocessor may use."""
         reserved_by_driver = 1024

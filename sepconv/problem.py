@@ -167,6 +167,12 @@ class Problem:
         """Whether the output's channels, and not its columns, are neighbours in memory."""
         return self.output.strides[3] != 1
 
+    @property
+    def changes_layout(self) -> bool:
+        """Whether channels are neighbours in memory in just one of the input and the output."""
+        has_both = min(self.input.shape[1], math.prod(self.input.shape[2:])) > 1
+        return has_both and self.input.is_channels_dense != self.channels_last
+
     def with_batch(self, batch: int) -> "Problem":
         pointwise = self.pointwise
         if pointwise and pointwise.residual:

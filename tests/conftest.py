@@ -11,6 +11,7 @@ from sepconv.describe import describe
 from sepconv.plan import Kernel, Plan
 from sepconv.request import Operands, Options
 from sepconv.runtime.source import kernel_files
+from sepconv.variants import VARIANTS
 from sepconv.verify.check import backend_of
 
 HERE = Path(__file__).parent
@@ -19,6 +20,12 @@ HERE = Path(__file__).parent
 @pytest.fixture
 def randn(device):
     return lambda *shape, **options: torch.randn(shape, device=device, **options)
+
+
+@pytest.fixture
+def dtype(variant):
+    """The first type that the test's variant takes."""
+    return VARIANTS[variant].dtypes[0] if variant in VARIANTS else torch.float32
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The functions take what F.conv2d takes, and refuse what it refuses."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -37,9 +39,9 @@ def test_forms_of_stride_padding_and_dilation(randn, options):
 
 @every_variant
 @pytest.mark.parametrize(("options", "size"), [({"stride": 2}, (3, 4)), ({"padding": 1}, (8, 10))])
-def test_a_column_filter_strides_and_pads_the_width_too(randn, variant, options, size):
+def test_a_column_filter_strides_and_pads_the_width_too(randn, variant, dtype, options, size):
     output = sepconv.depthwise_conv2d(
-        randn(1, 2, 8, 8), randn(2, 1, 3, 1), variant=variant, **options
+        randn(1, 2, 8, 8, dtype=dtype), randn(2, 1, 3, 1, dtype=dtype), variant=variant, **options
     )
     assert output.shape[2:] == size
 
@@ -57,8 +59,13 @@ def test_a_column_filter_strides_and_pads_the_width_too(randn, variant, options,
     ],
     ids=["all-axes-differ", "long-filter", "huge-filter", "huge-steps", "one-element", "long-rows"],
 )
-def test_unusual_geometry(case, variant, device):
-    assert all(call.kernel for call in check_case(case, variant, device))
+def test_unusual_geometry(case, variant, dtype, device):
+    case = replace(case, dtype=dtype)
+    if variant == "tensorcore" and min(case.input_shape[3], case.filter_size[1]) > 100:
+        with pytest.raises(sepconv.UnsupportedError, match="may span about 96 columns"):
+            check_case(case, variant, device)
+    else:
+        assert all(call.kernel for call in check_case(case, variant, device))
 
 
 def test_unbatched_input(randn):
@@ -155,9 +162,9 @@ def test_a_residual_broadcasts(device, variant):
 
 
 @every_variant
-def test_a_channels_last_weight_decides_the_layout(randn, variant):
-    weight = randn(4, 1, 3, 3).to(memory_format=torch.channels_last)
-    output = sepconv.depthwise_conv2d(randn(2, 4, 6, 6), weight, variant=variant)
+def test_a_channels_last_weight_decides_the_layout(randn, variant, dtype):
+    weight = randn(4, 1, 3, 3).to(dtype, memory_format=torch.channels_last)
+    output = sepconv.depthwise_conv2d(randn(2, 4, 6, 6, dtype=dtype), weight, variant=variant)
     assert output.stride() == (64, 1, 16, 4)
 
 
@@ -172,7 +179,7 @@ def test_a_negated_view_keeps_its_sign(randn):
     torch.testing.assert_close(sepconv.depthwise_conv2d(input, weight), expected)
 
 
-@every_variant
+@pytest.mark.parametrize("variant", [it for it in VARIANTS if torch.float32 in VARIANTS[it].dtypes])
 def test_tf32_follows_the_convolution_switch_and_spares_depthwise(device, variant):
     if device.type == "cuda" and torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs sm_80")

@@ -18,7 +18,7 @@ nvrtc = pytest.importorskip("sepconv.runtime.nvrtc", reason="needs cuda-bindings
 
 # Kilobytes of shared memory on a multiprocessor
 SHARED = {75: 64, 80: 164, 86: 100, 89: 100, 90: 228, 100: 228, 120: 100}
-SAMPLE = ["kb82", "kb86", "kb87", "mobilenetv2_14", "efficientnet_project_28"]
+SAMPLE = ["kb82", "kb85", "kb86", "kb87", "mobilenetv2_14", "efficientnet_project_28"]
 SAMPLE_CONFIGS = ["float32/nchw", "float16/nchw", "bfloat16/nhwc"]
 
 
@@ -36,8 +36,9 @@ def assert_compile(variant, architecture, workloads, configs):
     device = DeviceLimits(architecture, 100, shared - 1024, shared)
     builds = {}
     for workload, config in itertools.product(workloads, configs):
-        if workload.case.operator in variant.kernels:
-            plan = variant.plan(workload.problem(config, device.has_tensor_cores), device)
+        problem = workload.problem(config, device.has_tensor_cores)
+        if problem.operator in variant.kernels and not variant.refusal(problem, device):
+            plan = variant.plan(problem, device)
             builds[instantiation(plan)] = (plan.kernel, f"{workload.name} {config}")
     spills = {
         label: (kernel, spilled_bytes(text, architecture))
@@ -53,11 +54,19 @@ def test_every_kernel_on_every_architecture(variant, architecture, request):
     deep = request.config.getoption("deep")
     workloads = load_workloads() if deep else select_workloads(SAMPLE)
     built = assert_compile(variant, architecture, workloads, CONFIGS if deep else SAMPLE_CONFIGS)
-    assert built == set(itertools.chain(*variant.kernels.values()))
+    needs_a_later_gpu = variant.name == "tensorcore" and architecture < 80
+    assert built == (
+        set() if needs_a_later_gpu else set(itertools.chain(*variant.kernels.values()))
+    )
 
 
-@pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nhwc"])
-@pytest.mark.parametrize("variant", ["register", "fused"])
+@pytest.mark.parametrize(
+    ("variant", "config"),
+    [
+        *itertools.product(["register", "fused"], ["float32/nchw", "bfloat16/nhwc"]),
+        *itertools.product(["tensorcore"], ["float16/nchw", "bfloat16/nhwc"]),
+    ],
+)
 def test_every_workload_on_the_h100(variant, config):
     assert assert_compile(VARIANTS[variant], 90, load_workloads(), [config])
 

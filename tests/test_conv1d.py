@@ -51,8 +51,8 @@ def test_values_layout_and_gradients(integers, view, options):
 
 @pytest.mark.parametrize("variant", [*VARIANTS, "torch"])
 @pytest.mark.parametrize("view", ["contiguous", "transposed"])
-def test_causal_padding_with_an_activation(integers, view, variant):
-    input, weight = VIEWS[view](integers(2, 8, 300)), integers(8, 1, 4)
+def test_causal_padding_with_an_activation(integers, view, variant, dtype):
+    input, weight = VIEWS[view](integers(2, 8, 300).to(dtype)), integers(8, 1, 4).to(dtype)
     options = {"padding": ((3, 0),), "activation": "relu", "variant": variant}
     expected = F.conv1d(F.pad(input, (3, 0)), weight, groups=8).relu()
     with torch.no_grad():

@@ -34,6 +34,8 @@ def reverse(run_test_kernel):
         ("kUnwrittenShared", "thread 58: read of unwritten shared memory"),
         ("kNoBarrierAfterWrite", "missing barrier"),
         ("kNoBarrierAfterRead", "missing barrier"),
+        ("kWarpBarrierAfterOtherWarpsRead", "missing barrier"),
+        ("kNoWarpBarrier", "missing barrier"),
         ("kNoCopyWait", "missing copy wait"),
         ("kCopyWaitAfterBarrier", "missing (copy wait|barrier)"),
         ("kDivergentBarrier", "deadlock: 32 threads wait at a barrier"),

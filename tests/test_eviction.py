@@ -52,7 +52,7 @@ def test_the_emulator_unloads_libraries_that_no_route_holds():
 
     first, *others = (new_kernel("cpu") for _ in range(4))
     first()
-    ((held, options, _),) = dispatch.shortcuts.values()
+    (((_, held, options, _),),) = dispatch.shortcuts.values()
     before = libraries()
     for call in others:
         call()

@@ -82,8 +82,8 @@ with pytest.raises(sepconv.UnsupportedError, match="NVRTC"):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_a_call_allocates_only_its_results(variant):
-    tensors = ones(4, 16, 32, 32), ones(16, 1, 3, 3), ones(32, 16, 1, 1)
+def test_a_call_allocates_only_its_results(variant, dtype):
+    tensors = [ones(*it).to(dtype) for it in ((4, 16, 32, 32), (16, 1, 3, 3), (32, 16, 1, 1))]
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     output = sepconv.separable_conv2d(*tensors, padding=1, variant=variant)

@@ -9,6 +9,7 @@ from sepconv.variants import VARIANTS
 from sepconv.verify.cases import Case, call_public_function
 from sepconv.verify.check import check_case
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
+from sepconv.verify.storage import Placement
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large tensors")]
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -28,9 +29,12 @@ def halves(*shape):
 
 
 @every_variant
+@pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("shape", [(65536, 1, 3, 3), (1, 65536, 3, 3)])
-def test_past_the_grid_limits(shape, variant, device):
-    check_case(Case("separable", shape, out_channels=2), variant, device)
+def test_past_the_grid_limits(shape, variant, dtype, channels_last, device):
+    placements = {"input": Placement(channels_last)}
+    case = Case("separable", shape, out_channels=2, dtype=dtype, placements=placements)
+    check_case(case, variant, device)
 
 
 @every_variant
@@ -45,6 +49,20 @@ def test_more_than_2_to_the_31_elements(shape, variant):
     for image, row in ((0, 0), (shape[0] // 2, shape[2] // 2), (shape[0] - 1, shape[2] - 10)):
         strip = operands._replace(input=operands.input[image, :, row : row + 10])
         assert_matches(output[image, :, row : row + 8], expect(strip, options, Arithmetic()))
+
+
+@pytest.mark.parametrize(
+    ("variant", "taps"), [("tiled", 3), ("register", 3), ("register", 5), ("tensorcore", 7)]
+)
+@pytest.mark.parametrize("shape", [(1, 8200, 8200, 32), (525, 256, 256, 64)], ids=str)
+def test_more_than_2_to_the_31_elements_in_nhwc(shape, variant, taps):
+    input, options = halves(*shape).permute(0, 3, 1, 2), Options(padding=(taps // 2,) * 2)
+    operands = Operands(input, halves(shape[3], 1, taps, taps))
+    output = call_public_function(operands, options, variant)
+    assert output.numel() > 2**31
+    for image, read, kept in ((0, slice(8), slice(4)), (-1, slice(-8, None), slice(-4, None))):
+        strip = expect(operands._replace(input=input[image, :, read]), options, Arithmetic())
+        assert_matches(output[image, :, kept], strip._make(it[:, kept] for it in strip))
 
 
 @every_variant

@@ -38,9 +38,16 @@ def assert_close_with_gradients(outputs, tensors):
     [Options((2, 2), ((0, 1), (0, 1))), Options((1, 1), ((5, 0), (1, 6)), (1, 2))],
     ids=["tensorflow", "beyond-the-filter"],
 )
-def test_kernels_pad_each_side(options, channels_last, variant, device):
+def test_kernels_pad_each_side(options, channels_last, variant, dtype, device):
     placements = {"input": Placement(channels_last)}
-    case = Case("separable", (2, 8, 10, 16), out_channels=5, options=options, placements=placements)
+    case = Case(
+        "separable",
+        (2, 8, 10, 16),
+        out_channels=5,
+        options=options,
+        dtype=dtype,
+        placements=placements,
+    )
     assert all(call.kernel for call in check_case(case, variant, device))
 
 

@@ -1,6 +1,5 @@
 """SEPCONV_VARIANT, variant=, the hand-overs, and what record() says of them."""
 
-import itertools
 import threading
 
 import pytest
@@ -8,10 +7,6 @@ import torch
 
 import sepconv
 from sepconv import dispatch, runtime
-from sepconv.bench.workloads import CONFIGS, load_workloads
-from sepconv.plan import DeviceLimits
-from sepconv.runtime.source import instantiation
-from sepconv.variants import VARIANTS
 
 
 @pytest.fixture
@@ -109,20 +104,3 @@ def test_importing_builds_nothing_and_leaves_cuda_alone(run_python, tmp_path):
     check = "import sepconv, torch; assert not torch.cuda.is_initialized()"
     run_python(check, SEPCONV_CACHE_DIR=str(tmp_path))
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
-def test_every_workload_fits_small_devices_and_one_build_serves_any_batch(variant):
-    devices = (
-        DeviceLimits(),
-        DeviceLimits(75, 40, 65536, 65536),
-        DeviceLimits(86, 82, 101376, 102400),
-    )
-    for workload, config, device in itertools.product(load_workloads(), CONFIGS, devices):
-        if workload.case.operator in variant.kernels and workload.group != "kernelbench":
-            problems = (
-                workload.with_batch(n).problem(config, device.has_tensor_cores) for n in (1, 7, 64)
-            )
-            plans = [variant.plan(problem, device) for problem in problems]
-            assert not any(plan.exceeded_limit(device) for plan in plans), (workload.name, config)
-            assert len({instantiation(plan) for plan in plans}) == 1, (workload.name, config)

@@ -1,4 +1,4 @@
-"""What the drawn cases do not show of tiled_depthwise: its builds and its candidates."""
+"""What the drawn cases do not show of tiled_depthwise: its candidates and its vectors."""
 
 import itertools
 from dataclasses import replace
@@ -19,22 +19,6 @@ from sepconv.verify.oracle import Arithmetic, assert_matches, expect
 from sepconv.verify.storage import Placement
 
 SMALL_DEVICE = DeviceLimits(75, 40, 65536, 65536)
-SIDES = (1, 2, 3, 4, 7, 8, 10, 14, 16, 19, 28, 32, 33, 56, 64, 112, 147, 510, 2160, 3840)
-
-
-@pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nhwc"])
-@pytest.mark.parametrize(
-    ("channels", "taps", "stride", "dilation"), [(96, 3, 1, 1), (58, 5, 2, 1), (3, 7, 1, 3)]
-)
-def test_a_layer_needs_few_builds_whatever_the_image(channels, taps, stride, dilation, config):
-    options = Options((stride,) * 2, (taps // 2 * dilation,) * 2, (dilation,) * 2)
-    builds = set()
-    for size in itertools.product(SIDES, SIDES):
-        case = Case("depthwise", (2, channels, *size), (taps, taps), options=options)
-        plan = tiled.plan(Workload("", "", case).problem(config), SMALL_DEVICE)
-        assert plan.exceeded_limit(SMALL_DEVICE) is None
-        builds.add(instantiation(plan))
-    assert 1 < len(builds) <= 12
 
 
 def test_an_odd_image_stride_gives_one_build_for_every_batch():

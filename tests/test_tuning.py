@@ -228,15 +228,17 @@ def test_a_dry_run_logs_every_time_and_stores_nothing(run_tune, tiles, tmp_path)
     ("stale", "variant", "reason"),
     [
         (entry(tile="gone"), "tiled", "rule replaces a tile that is not on offer"),
-        (entry("gone"), "register", ""),
-        (entry("fused"), "register", ""),
-        (entry("two stages"), "register", ""),
+        (entry("gone"), "auto", ""),
+        (entry("fused"), "auto", ""),
+        (entry("two stages"), "auto", ""),
     ],
 )
 def test_what_is_not_on_offer_falls_back_to_a_rule(calls, stale, variant, reason):
+    (expected,) = calls(variant=variant)
     store(GPU, stale)
+    forget_routes()
     (call,) = calls()
-    assert call.plan == calls(variant=variant)[0].plan
+    assert call.plan == expected.plan
     assert reason in call.reason if reason else "table" not in call.reason
 
 

@@ -41,9 +41,9 @@ def tap_rows(rows: Axis, band: Band) -> int:
     """The rows of taps that are applied together."""
     if rows.taps <= min(MAX_TAP_ROWS, MAX_BAND_WORDS // band.chunks):
         return rows.taps
-    return even_share(rows.taps, min(CHUNK_COLS, MAX_BAND_WORDS // band.chunks))
+    # Short blocks skip more padding, but a narrow filter has too little work in them.
+    return even_share(rows.taps, min(MAX_BAND_WORDS // band.chunks, 17 if band.chunks <= 2 else 8))
 
 
-def filter_cells(rows: Axis, cols: Axis, band: Band) -> int:
-    block = tap_rows(rows, band)
+def filter_cells(rows: Axis, cols: Axis, block: int) -> int:
     return (rows.taps + (0 if block == rows.taps else block - 1)) * (cols.taps + 1)

@@ -15,7 +15,6 @@ from sepconv.tiling.patch import (
     max_lanes,
     patch_constants,
     patch_paths,
-    pitch_constants,
 )
 
 KERNEL = Kernel(
@@ -45,6 +44,9 @@ def choose_patch(problem: Problem) -> Patch:
         is_aligned = patch.load_vector(problem) == patch.store_vector(problem) == ROW_VECTOR
         return patch if is_aligned else patch._replace(cols=min(patch.cols, 2), vector=1)
 
+    if problem.changes_layout:  # each thread reads whole sectors of its own row
+        return Patch(1, 8).fitted(problem)
+
     # Two channels fill a 32-bit access in the 16-bit types, but they double the taps in registers.
     lanes = min(2, max_lanes(problem)) if problem.depthwise.taps <= FEW_TAPS else 1
     is_wide = lanes > 1 and problem.output.shape[1] * problem.element_bytes >= WIDE_PIXEL_BYTES
@@ -71,9 +73,10 @@ def plan(problem: Problem, patch: Patch) -> Plan:
     patches = (batch, channels // patch.lanes, *patch.counts(problem))
     taps = problem.depthwise.taps
     constants = problem_constants(problem) | patch_constants(problem, patch)
-    constants |= pitch_constants(problem) | {
+    constants |= {
         "Index": index_type(math.prod(patches)),
         "kThreads": THREADS,
+        "kOutputColPitch": problem.output.strides[3],
         # Zero lets the compiler trade registers for occupancy; on a large filter it would spill.
         "kMinBlocks": RESIDENT_BLOCKS if taps <= FEW_TAPS else int(taps > MAX_BLOCK_TAPS),
     }

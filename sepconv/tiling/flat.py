@@ -17,6 +17,7 @@ from sepconv.tiling.patch import (
     WIDE_FILTER_PATCH,
     Patch,
     covers,
+    has_tap_blocks,
     patch_constants,
     patch_paths,
 )
@@ -99,7 +100,8 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
     rows, cols, taps = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.taps
     patch = choose_patch(problem).fitted(problem)
     # Staging turns ragged stores into whole vectors, at a cost in instructions.
-    stages = patch.store_vector(problem) < patch.cols and (patch.cols > 4 or taps <= MANY_TAPS)
+    is_light = taps <= MANY_TAPS or (patch.cols > 4 and (taps <= MAX_BLOCK_TAPS or patch.clips))
+    stages = is_light and patch.store_vector(problem) < patch.cols
 
     # Small blocks overlap one's copy with another's arithmetic. Large ones idle fewer threads.
     patch_inputs = patch.rows * rows.stride * patch.cols * cols.stride
@@ -107,7 +109,9 @@ def choose_tile(problem: Problem, device: DeviceLimits) -> Tile | None:
         patches = MAX_THREADS // 2
     elif patch_inputs <= SMALL_PATCH_INPUTS and problem.element_bytes == 2:
         patches = 2 * MAX_THREADS
-    elif is_dilated(rows) or (taps > MANY_TAPS and rows.taps > 1 and not patch.clips):
+    elif is_dilated(rows):
+        patches = MAX_THREADS if taps > MANY_TAPS else 2 * MAX_THREADS
+    elif taps > MANY_TAPS and rows.taps > 1 and not patch.clips:
         patches = 2 * MAX_THREADS
     else:
         patches = MAX_THREADS // 2 if rows.taps == 1 else MAX_THREADS
@@ -122,7 +126,7 @@ def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
         (choose_patch(problem), *(Patch(*shape) for shape in shapes)), (64, 256), (False, True)
     ):
         if tile := _fit_block(problem, device, patch.fitted(problem), patches, stages):
-            yield plan(problem, tile)
+            yield plan(problem, device, tile)
 
 
 def _fit_block(
@@ -168,7 +172,7 @@ def buffer_bytes(problem: Problem, tile: Tile) -> tuple[int, int, int]:
     return skewed(in_rows * cols.size), skewed(outputs) if tile.stages_output else 0, skewed(taps)
 
 
-def plan(problem: Problem, tile: Tile) -> Plan:
+def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
     batch, channels = problem.input.shape[:2]
     bands, groups = (
         ceil_div(problem.output.shape[2], tile.band_rows),
@@ -183,7 +187,8 @@ def plan(problem: Problem, tile: Tile) -> Plan:
     constants |= {
         "kMultiplier": problem.multiplier,
         "kMaxThreads": MAX_THREADS,
-        "kMinBlocks": 0,
+        # Zero lets the compiler trade registers for occupancy.
+        "kMinBlocks": int((has_tap_blocks(constants) or tile.patch.clips) and not device.is_hopper),
         "kStagesOutput": tile.stages_output,
     }
     return Plan(

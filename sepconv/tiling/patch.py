@@ -123,20 +123,19 @@ def patch_constants(problem: Problem, patch: Patch) -> Constants:
         "kPaddingBelow": below,
         "kPaddingLeft": left,
         "kPaddingRight": right,
-        "kColPitch": int(problem.input.is_dense_along(3)),
+        "kColPitch": _col_pitch(problem),
         "kLoadVector": vector,
         "kLoadLead": -cols.padding[0] % vector,
         "kStoreVector": patch.store_vector(problem),
     }
 
 
-def pitch_constants(problem: Problem) -> Constants:
-    """Column strides that belong to the layer and not to the image, and become immediates."""
+def _col_pitch(problem: Problem) -> int:
+    """The input's column stride where it belongs to the layer and not the image; otherwise 0."""
     col = problem.input.strides[3]
-    constants: Constants = {"kOutputColPitch": problem.output.strides[3]}
     if problem.input.is_channels_dense and col <= MAX_FIXED_PITCH:
-        constants["kColPitch"] = col
-    return constants
+        return col
+    return int(problem.input.is_dense_along(3))
 
 
 def _known_padding(axis: Axis, outputs: int, clips: bool) -> tuple[int, int]:
@@ -147,13 +146,17 @@ def _known_padding(axis: Axis, outputs: int, clips: bool) -> tuple[int, int]:
     return axis.padding[0], axis.span(outputs) + axis.stride - 1 - axis.padding[1]
 
 
+def has_tap_blocks(constants: Constants) -> bool:
+    block = constants["kTapRows"], constants["kTapCols"]
+    return block != (constants["kFilterHeight"], constants["kFilterWidth"])
+
+
 def patch_paths(constants: Constants) -> frozenset[str]:
     return paths_taken(
         vector_loads=constants["kLoadVector"] != 1,
         vector_stores=constants["kStoreVector"] != 1,
         channel_vectors=constants["kPatchLanes"] != 1,
-        tap_blocks=(constants["kTapRows"], constants["kTapCols"])
-        != (constants["kFilterHeight"], constants["kFilterWidth"]),
+        tap_blocks=has_tap_blocks(constants),
         spaced_rows=constants["kRowSpacing"] != 1,
         spaced_cols=constants["kColSpacing"] != 1,
         clipped=(constants["kPaddingBelow"], constants["kPaddingRight"]) != (MAX_AXIS, MAX_AXIS),

@@ -13,7 +13,7 @@ from sepconv.arguments import (
     problem_constants,
 )
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
-from sepconv.problem import Problem, View
+from sepconv.problem import Problem
 from sepconv.tiling.arithmetic import (
     WARP_SIZE,
     ceil_div,
@@ -140,7 +140,8 @@ def _choose_items(
     most_rows = RUN_PIXELS // word_channels
     rows = min(most_rows, power_of_two_above(problem.output.shape[2]))
     is_small = problem.depthwise.taps <= FEW_TAPS and problem.depthwise.rows.stride == 1
-    in_flight = 2 if prefetches and is_small and not problem.channels_last else 1
+    has_room = word_channels == 1 or problem.output.shape[1] > MAX_WARP_TILES * TILE_CHANNELS
+    in_flight = 2 if prefetches and is_small and has_room and not problem.channels_last else 1
     return Patch(rows, RUN_PIXELS, interleaves=False).fitted(problem), in_flight
 
 
@@ -221,7 +222,8 @@ def _source_constants(problem: Problem, patch: Patch) -> Constants:
     if problem.depthwise:
         # In NHWC a thread keeps to one word of channels, and holds the taps of all of them.
         filters = 4 // problem.element_bytes if problem.channels_last else 1
-        return patch_constants(problem, patch._replace(max_taps=MAX_FUSED_BLOCK_TAPS // filters))
+        patch = patch._replace(max_taps=MAX_FUSED_BLOCK_TAPS // filters)
+        return patch_constants(problem, patch)
     return {
         "kPatchRows": 1,
         "kPatchCols": patch.cols,

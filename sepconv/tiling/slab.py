@@ -24,10 +24,10 @@ from sepconv.tiling.patch import (
     WIDE_FILTER_PATCH,
     Patch,
     covers,
+    has_tap_blocks,
     max_lanes,
     patch_constants,
     patch_paths,
-    pitch_constants,
 )
 
 KERNEL = Kernel(
@@ -71,7 +71,7 @@ def choose_patch(problem: Problem) -> Patch:
     if rows.taps == 1:
         patch = Patch(1, 16, lanes if cols.stride == 1 else 1)
     elif cols.taps == 1:
-        patch = Patch(fit_length(rows, (8,)), 2, pairs)
+        patch = Patch(fit_length(rows, (8,)), 2, lanes)
     elif is_dilated(rows) or is_dilated(cols):
         patch = Patch(fit_length(rows, (4,)), 3, pairs)
     elif cols.taps > 7 and cols.stride == 1:
@@ -115,12 +115,14 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
 
     passes = tile.passes or min((1, 2), key=duration)
     constants = problem_constants(problem) | patch_constants(problem, patch)
-    constants |= pitch_constants(problem) | filter_constants(problem)
+    constants |= filter_constants(problem)
+    is_heavy = has_tap_blocks(constants) or constants["kColStride"] != 1
     constants |= {
+        "kOutputColPitch": problem.output.strides[3],
         "kSlabThreads": slab_threads,
         "kTapPitch": _tap_pitch(slab_threads, patch.lanes),
         "kMaxThreads": THREADS,
-        "kMinBlocks": RESIDENT_BLOCKS,
+        "kMinBlocks": 1 if is_heavy and not device.is_hopper else RESIDENT_BLOCKS,
     }
     tiling = pack_grid(*patches) + pack_divisor(slabs) + pack_ints(per_pass * passes)
     return Plan(

@@ -17,9 +17,10 @@ from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling import banded
 from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, power_of_two_above, round_up
-from sepconv.tiling.axis import count_patches, fit_length, is_dilated, spacing
+from sepconv.tiling.axis import count_patches, fit_length, is_dilated, shares_inputs, spacing
 from sepconv.tiling.banded import CHUNK_COLS, WARP_PATCHES
 from sepconv.tiling.box import ELEMENT_BYTES, Extent, Layout, choose_access, lay_out
+from sepconv.tiling.patch import MANY_TAPS
 
 KERNEL = Kernel(
     "tensorcore_depthwise",
@@ -34,8 +35,8 @@ KERNEL = Kernel(
 MAX_WARPS = 8
 SHORT_SPAN = 9
 HUGE_TAPS = 400
-SEQUENCE_ROWS = 4
-LIGHT_REGISTERS = 52  # for sums and bands; with these, three blocks of all warps fit without spills
+TALL_PATCH_ROWS = 14
+LIGHT_REGISTERS, HEAVY_REGISTERS = 64, 79  # of sums, bands and addresses
 
 
 class Tile(NamedTuple):
@@ -62,17 +63,20 @@ class Buffers(NamedTuple):
 
 def choose_tile(problem: Problem) -> Tile:
     assert problem.depthwise is not None
-    rows, taps = problem.depthwise.rows, problem.depthwise.taps
-    patch_rows = SEQUENCE_ROWS if _is_sequences(problem) else fit_length(rows, (7, 8))
+    rows, cols, taps = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.taps
+    is_nhwc = problem.channels_last or problem.input.is_channels_dense
+    if is_sequences(problem):
+        return Tile(4, 32, 1, MAX_WARPS) if is_nhwc else Tile(4, 8, 2, MAX_WARPS)
+
+    patch_rows = fit_length(rows, (7, 8))
     is_tall = rows.span() > SHORT_SPAN or is_dilated(rows)  # so a low box would be mostly halo
-    if problem.channels_last or problem.input.is_channels_dense:
-        # More channels make longer runs of global memory, but leave less room for each.
-        channels = 8 if taps > HUGE_TAPS else 16 if is_tall else 32
-        return Tile(patch_rows, channels, patch_warps=4, warps=MAX_WARPS)
-    if is_tall:
-        return Tile(patch_rows, 4, patch_warps=4, warps=MAX_WARPS)
-    inputs_per_output = rows.stride * problem.depthwise.cols.stride
-    return Tile(patch_rows, 8 if inputs_per_output == 1 else 2, patch_warps=1, warps=4)
+    if is_nhwc:  # more channels make longer runs of global memory, but leave less room for each
+        return Tile(patch_rows, 8 if taps > HUGE_TAPS else 16 if is_tall else 32, 4, MAX_WARPS)
+    if not is_tall:
+        return Tile(patch_rows, 8 if rows.stride * cols.stride == 1 else 2, 1, 4)
+    if rows.taps > banded.MAX_TAP_ROWS and patch_rows == 7 and rows.outputs > 3 * TALL_PATCH_ROWS:
+        return Tile(TALL_PATCH_ROWS, 2, 4, 4)  # each band that is loaded serves twice the rows
+    return Tile(patch_rows, 8 if taps <= MANY_TAPS else 4, 4, MAX_WARPS)
 
 
 def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
@@ -84,10 +88,13 @@ def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
 
 
 def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
-    if _is_sequences(problem):
+    if is_sequences(problem):
         problem = problem.with_images_as_rows()
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
+    # Patches that interleave must all lie in one box.
+    if not shares_inputs(rows) or _row_spacing(problem, tile) > MAX_WARPS * WARP_PATCHES:
+        tile = tile._replace(patch_rows=1)
     band, row_spacing = banded.choose_band(cols), _row_spacing(problem, tile)
     buffers = _fit_buffers(problem, device, tile)
     input, output = buffers.input, buffers.output
@@ -113,11 +120,11 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
         "kInputChannelsLast": input.access.channels_last,
         "kPatchRows": tile.patch_rows,
         "kRowSpacing": row_spacing,
-        "kHasMultiplier": problem.multiplier > 1,
+        "kMultiplier": problem.multiplier,
         "kChunks": band.chunks,
         "kTapRows": banded.tap_rows(rows, band),
         "kMaxThreads": MAX_WARPS * WARP_SIZE,
-        "kMinBlocks": _launch_bound(problem, tile),
+        "kMinBlocks": _launch_bound(problem, device, tile),
     }
     return Plan(
         KERNEL,
@@ -149,16 +156,16 @@ def _fit_buffers(problem: Problem, device: DeviceLimits, tile: Tile) -> Buffers:
     all_patches = problem.output.elements // (tile.patch_rows * CHUNK_COLS * problem.multiplier)
     per_block = all_patches // (2 * device.multiprocessors * tile.channels)
     patches = min(
-        tile.patch_warps * WARP_PATCHES, max(WARP_PATCHES, round_up(per_block, WARP_PATCHES))
+        tile.patch_warps * WARP_PATCHES, max(WARP_PATCHES, power_of_two_above(per_block + 1))
     )
-    while True:
+    while patches:
         buffers = _place(problem, tile, _choose_box(problem, tile, patches))
-        if (
-            buffers.end <= device.shared_bytes_for(2 if patches > WARP_PATCHES else 1)
-            or patches == 1
-        ):
+        if buffers.end <= device.shared_bytes_for(2 if patches > WARP_PATCHES else 1):
             return buffers
-        patches = patches - WARP_PATCHES if patches > WARP_PATCHES else patches // 2
+        patches //= 2
+    if tile.channels == 1:
+        return buffers  # the plan will name the limit
+    return _fit_buffers(problem, device, tile._replace(channels=tile.channels // 2))
 
 
 def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
@@ -188,27 +195,29 @@ def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
     return min((shaped(max(1, patches >> halvings)) for halvings in range(6)), key=work)
 
 
-def _is_sequences(problem: Problem) -> bool:
+def is_sequences(problem: Problem) -> bool:
     """Whether each image is one row. A patch then spans several, which share the work on a band."""
     assert problem.depthwise is not None
     return problem.depthwise.rows.padded_size == 1
 
 
-def _launch_bound(problem: Problem, tile: Tile) -> int:
+def _launch_bound(problem: Problem, device: DeviceLimits, tile: Tile) -> int:
+    """The most blocks of all warps whose share of the registers holds the kernel."""
     assert problem.depthwise is not None
     rows, band = problem.depthwise.rows, banded.choose_band(problem.depthwise.cols)
-    return (
-        3
-        if 4 * tile.patch_rows + rows.taps * band.chunks <= LIGHT_REGISTERS
-        and not problem.channels_last
-        else 2
-    )
+    tap_rows = banded.tap_rows(rows, band)
+    registers = 4 * tile.patch_rows + (tap_rows + 2) * band.chunks
+    if tap_rows == rows.taps:  # each input row's address is kept too
+        registers += (tile.patch_rows - 1) * rows.stride + tap_rows
+        is_light = registers <= LIGHT_REGISTERS and band.chunks <= 4 and not problem.channels_last
+        if is_light and device.is_hopper:
+            return 3
+    return 2 if registers <= HEAVY_REGISTERS and device.architecture < 100 else 1
 
 
 def _row_spacing(problem: Problem, tile: Tile) -> int:
     assert problem.depthwise is not None
-    rows = spacing(problem.depthwise.rows, tile.patch_rows)
-    return rows if rows <= MAX_WARPS * WARP_PATCHES else 1  # interleaved patches share a box
+    return spacing(problem.depthwise.rows, tile.patch_rows)
 
 
 def _count_patches(problem: Problem, tile: Tile, box: Extent) -> int:
@@ -252,6 +261,6 @@ def _place(problem: Problem, tile: Tile, box: Extent) -> Buffers:
     round_channels = even_share(results.channels, tile.warps // sharers)
     biases = input.end
     filters = biases + round_up(4 * results.channels, VECTOR_BYTES)
-    cells = results.channels * banded.filter_cells(rows, cols, band)
+    cells = results.channels * banded.filter_cells(rows, cols, banded.tap_rows(rows, band))
     end = filters + round_up(cells * ELEMENT_BYTES, VECTOR_BYTES)
     return Buffers(input, output, round_channels, zeros, biases, filters, end)

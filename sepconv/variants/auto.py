@@ -8,6 +8,7 @@ import math
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
+from sepconv.tiling.tensorcore import is_sequences
 from sepconv.variants import tensorcore
 
 BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
@@ -33,7 +34,7 @@ def preference(problem: Problem, device: DeviceLimits) -> tuple[str, str] | None
     """A variant and the reason for it, or None to run a separable call as two stages."""
     if problem.operator == "depthwise":
         if _tensor_cores_pay(problem, device):
-            return "tensorcore", "arithmetic would limit this filter on CUDA cores"
+            return "tensorcore", "the filter is large, or the layout changes"
         return "register", "the fastest depthwise variant for this filter and type"
     if problem.operator == "separable":
         return ("fused", "one launch is faster than two") if _fusing_pays(problem, device) else None
@@ -59,12 +60,14 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
     taps_per_input = problem.multiplier * problem.depthwise.taps / (rows.stride * cols.stride)
-    if problem.channels_last:
+    if problem.channels_last and not is_sequences(problem):
         pays = taps_per_input >= NHWC_BANDED_TAPS
     else:  # `register` leaves out the padding of a tiny plane
         pays = taps_per_input >= (NHWC_BANDED_TAPS if covers(problem, 7, 7) else BANDED_TAPS)
+    # Only this variant reads one layout and writes the other in whole vectors.
+    pays = (pays and cols.taps >= BANDED_WIDTH) or problem.changes_layout
     variant = tensorcore.VARIANT
-    if not pays or cols.taps < BANDED_WIDTH or variant.refusal(problem, device):
+    if not pays or variant.refusal(problem, device):
         return False
     return variant.plan(problem.with_batch(1), device).exceeded_limit(device) is None
 

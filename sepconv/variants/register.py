@@ -16,7 +16,7 @@ def plan(problem: Problem, device: DeviceLimits) -> Plan:
         tile = product.choose_tile(problem, device, tensor_cores=False)
         return product.plan(POINTWISE, problem, device, tile, tensor_cores=False)
     if flat_tile := flat.choose_tile(problem, device):
-        return flat.plan(problem, flat_tile)
+        return flat.plan(problem, device, flat_tile)
     if _stages_filters(problem, device):
         return slab.plan(problem, device, slab.Tile(slab.choose_patch(problem)))
     return direct.plan(problem, direct.choose_patch(problem))

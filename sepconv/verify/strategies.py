@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from hypothesis import strategies as st
 
 from sepconv.activations import ACTIVATIONS
 from sepconv.errors import UnsupportedError
+from sepconv.padding import padding_of
 from sepconv.plan import DeviceLimits, Kernel
 from sepconv.problem import Operator
 from sepconv.request import Operands, Options
@@ -39,15 +40,15 @@ def _mostly(usual: Sequence[int], rare: Sequence[int]) -> st.SearchStrategy[int]
 
 _SIZES = st.one_of(st.integers(1, 20), st.sampled_from([4, 8, 16, 24, 33, 40, 65, 72, 130, 264]))
 _LARGE_SIZES = st.sampled_from([28, 32, 33, 38, 56, 75])
-_FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72]))
+_FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72, 249]))
 _MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
 
 
 @st.composite
 def _axes(draw: st.DrawFn, sizes: st.SearchStrategy[int], same: bool) -> _Axis:
-    taps = draw(_mostly([1, 3, 3, 2, 5, 7], [4, 6, 9, 13, 21]))
+    taps = draw(_mostly([1, 3, 3, 2, 5, 7], [4, 6, 9, 13, 21, 31]))
     stride = 1 if same else draw(_mostly([1, 1, 2], [3, 4, 5, 40]))
-    dilation = draw(_mostly([1], [2, 2, 3, 12, 70]))
+    dilation = draw(_mostly([1], [2, 2, 3, 12, 36, 70]))
     span = (taps - 1) * dilation + 1
     size = draw(sizes)
     padding = draw(_mostly([0, 1, span // 2], [2, 3, min(span + 1, 12)]))
@@ -85,8 +86,14 @@ def cases(
     )
     size, taps, stride, padding, dilation = zip(draw(axes), draw(axes), strict=True)
     channels = draw(_FEW_CHANNELS if operator == "depthwise" else _MANY_CHANNELS)
+    sides: Any = padding
+    if operator != "pointwise" and draw(_mostly([0], [1])):
+        shifts = [draw(st.integers(-side, side)) for side in padding]
+        sides = tuple(
+            (side - shift, side + shift) for side, shift in zip(padding, shifts, strict=True)
+        )
     options = Options(
-        stride, "same" if same else padding, dilation, draw(activations), draw(activations)
+        stride, "same" if same else sides, dilation, draw(activations), draw(activations)
     )
     return _affordable(
         Case(
@@ -148,9 +155,10 @@ def _affordable(case: Case) -> Case:
         shape[axis] //= 2
         options = case.options
         if not isinstance(options.padding, str) and axis >= 2:
-            padding, i = list(options.padding), axis - 2
+            padding, i = list(padding_of(options, case.filter_size)), axis - 2
             span = (case.filter_size[i] - 1) * options.dilation[i] + 1
-            padding[i] = max(padding[i], -((shape[axis] - span) // 2))
+            missing = max(0, span - shape[axis] - sum(padding[i]))
+            padding[i] = (padding[i][0] + missing // 2, padding[i][1] + missing - missing // 2)
             options = options._replace(padding=(padding[0], padding[1]))
         case = replace(case, input_shape=(shape[0], shape[1], shape[2], shape[3]), options=options)
     return case

@@ -15,6 +15,8 @@ enum Fault {
   kUnwrittenShared,
   kNoBarrierAfterWrite,
   kNoBarrierAfterRead,
+  kWarpBarrierAfterOtherWarpsRead,
+  kNoWarpBarrier,
   kNoCopyWait,
   kCopyWaitAfterBarrier,
   kDivergentBarrier,
@@ -47,8 +49,17 @@ struct Broken {
     if (kFault != kUnwrittenShared || me != 5) (stored + me).store(mine);
     if (kFault != kNoBarrierAfterWrite) __syncthreads();
     float result = (stored + mirror).load();
-    if (kFault != kNoBarrierAfterRead) __syncthreads();
+    if (kFault == kWarpBarrierAfterOtherWarpsRead) {
+      __syncwarp();
+    } else if (kFault != kNoBarrierAfterRead) {
+      __syncthreads();
+    }
     (stored + me).store(0.0f);
+
+    __syncthreads();
+    (stored + (me ^ 1)).load();
+    if (kFault != kNoWarpBarrier) __syncwarp();
+    (stored + me).store(1.0f);
 
     if (kFault == kReadPastEnd) (input + me + 1).load();
     if (kFault == kReadBeforeStart) (input + (me - 1)).load();

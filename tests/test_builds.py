@@ -1,0 +1,120 @@
+"""Plans fit every supported GPU, and changing the batch or the image causes no storm of builds."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+import sepconv
+from sepconv.bench.workloads import CONFIGS, Workload, load_workloads, select_workloads
+from sepconv.plan import DeviceLimits
+from sepconv.request import Options
+from sepconv.runtime.source import instantiation
+from sepconv.variants import VARIANTS, plans_for_any_batch, plans_of
+from sepconv.verify.cases import Case
+from sepconv.verify.check import check_case, planning_for
+from sepconv.verify.storage import Placement
+
+DEVICES = {
+    "sm_90": DeviceLimits(),
+    "sm_86": DeviceLimits(86, 82, 99 * 1024, 100 * 1024),
+    "sm_75": DeviceLimits(75, 40, 64 * 1024, 64 * 1024),
+}
+FOUR_CONFIGS = [config for config in CONFIGS if not config.startswith("float16")]
+MODEL_LAYERS = [it for it in load_workloads() if it.group != "kernelbench"]
+MAX_BUILDS = 12
+
+
+def image_sizes():
+    """200 sizes from 1x1 to 4K, with every small square, since those have tiles of their own."""
+    draw = random.Random(0)
+    sizes = {(side, side) for side in range(1, 65)} | {(2160, 3840), (2159, 3839), (1, 4096)}
+    while len(sizes) < 200:
+        sizes.add(tuple(draw.randint(1, draw.choice([16, 300, 4096])) for _ in range(2)))
+    return sizes
+
+
+@pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
+def test_every_workload_fits_every_device_and_one_build_serves_any_batch(variant):
+    for workload, config, device in itertools.product(MODEL_LAYERS, CONFIGS, DEVICES.values()):
+        problem = workload.problem(config, device.has_tensor_cores)
+        if problem.operator in variant.kernels and not variant.refusal(problem, device):
+            plans = [variant.plan(problem.with_batch(n), device) for n in (1, 7, 64)]
+            assert not any(plan.exceeded_limit(device) for plan in plans), (workload.name, config)
+            assert len({instantiation(plan) for plan in plans}) == 1, (workload.name, config)
+
+
+@pytest.mark.parametrize("config", FOUR_CONFIGS)
+def test_autos_first_call_builds_for_every_batch(config):
+    device = DeviceLimits()
+    for workload in MODEL_LAYERS:
+        problems = [workload.with_batch(n).problem(config) for n in (1, 2, 3, 6, 12, 50, 200, 999)]
+        needed = {instantiation(it) for p in problems for it in plans_of("auto", p, device)}
+        for first in (problems[0], problems[-1]):
+            built = set(map(instantiation, plans_for_any_batch(first, device)))
+            assert needed <= built, workload.name
+
+
+@pytest.mark.gpu
+def test_a_new_batch_size_never_compiles(monkeypatch):
+    weight = torch.ones(46, 1, 7, 7, dtype=torch.float16, device="cuda")
+    with sepconv.record() as calls:
+        for batch in (1, 2, 64, 5):
+            sepconv.depthwise_conv2d(weight.new_ones(batch, 46, 14, 14), weight, padding=3)
+            monkeypatch.setattr("sepconv.runtime.nvrtc.cubin", None)
+    assert len({call.kernel for call in calls}) > 1
+
+
+@pytest.mark.parametrize(
+    ("filter_size", "options"),
+    [
+        ((3, 3), Options(padding=(1, 1))),
+        ((3, 3), Options()),
+        ((3, 3), Options((2, 2), (1, 1))),
+        ((5, 5), Options(padding=(2, 2))),
+        ((5, 5), Options((2, 2), (2, 2))),
+        ((7, 7), Options(padding=(3, 3))),
+        ((4, 4), Options(padding="same")),
+        ((3, 3), Options(padding=(6, 6), dilation=(6, 6))),
+        ((1, 21), Options(padding=(0, 10))),
+        ((31, 31), Options(padding=(15, 15))),
+    ],
+    ids=lambda it: str(it[:3]),
+)
+@pytest.mark.parametrize("config", FOUR_CONFIGS)
+def test_200_image_sizes_need_few_builds(filter_size, options, config):
+    device = DeviceLimits()
+    builds = {name: set() for name in ("auto", "tiled", "register", "tensorcore")}
+    for size in image_sizes():
+        if options.padding == (0, 0) and min(size) < max(filter_size):
+            continue
+        case = Case("depthwise", (2, 64, *size), filter_size, options=options)
+        problem = Workload("", "", case).problem(config)
+        builds["auto"] |= set(map(instantiation, plans_for_any_batch(problem, device)))
+        for name in builds.keys() & VARIANTS.keys():
+            if not VARIANTS[name].refusal(problem, device):
+                builds[name] |= set(map(instantiation, plans_of(name, problem, device)))
+    counts = {name: len(sources) for name, sources in builds.items()}
+    assert counts["auto"] > 1 and max(counts.values()) <= MAX_BUILDS, counts
+
+
+@pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nchw", "bfloat16/nhwc"])
+@pytest.mark.parametrize("name", ["sm_75", "sm_86"])
+@pytest.mark.parametrize(
+    "workload", select_workloads(["convnext_56", "replknet_k27", "van_*"]), ids=lambda it: it.name
+)
+def test_autos_plans_run_within_a_smaller_devices_shared_memory(workload, name, config):
+    dtype, layout = CONFIGS[config]
+    case = replace(
+        workload.shrunk(channels=16, size=56).case,
+        dtype=dtype,
+        placements={"input": Placement(layout == torch.channels_last)},
+    )
+    cpu = torch.device("cpu")
+    # With one multiprocessor, a small problem is planned as a large one would be.
+    with planning_for(cpu, replace(DEVICES[name], multiprocessors=1)):
+        (call,) = check_case(case, "auto", cpu)
+    has_tensor_cores = name != "sm_75" and dtype != torch.float32
+    assert call.variant == ("tensorcore" if has_tensor_cores else "register")
