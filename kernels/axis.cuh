@@ -12,6 +12,12 @@ struct Range {
   int first, end;
 };
 
+// The first output of a run of kOutputs, where kSpacing such runs interleave
+template <int kOutputs, int kSpacing>
+SEPCONV_DEVICE int first_interleaved(u32 run) {
+  return run / kSpacing * (kSpacing * kOutputs) + run % kSpacing;
+}
+
 template <int kOutputs, int kSpacing, int kTaps, int kStride, int kDilation, bool kIsDense = false>
 struct Axis {
   static constexpr int kFilterTaps = kTaps;
@@ -33,7 +39,7 @@ struct Axis {
   }
 
   static SEPCONV_DEVICE int first_output(u32 patch) {
-    return patch / kSpacing * (kSpacing * kOutputs) + patch % kSpacing;
+    return first_interleaved<kOutputs, kSpacing>(patch);
   }
 
   // The taps that meet more than padding, for patches whose windows start from `low` to `high`.

@@ -1,7 +1,7 @@
 // NCHW images, treated as flat memory because real rows are rarely aligned. A block owns several
-// whole planes of an image, or a band of rows of one plane: either is one dense run of the input,
-// one of the filters and one of the output. Threads compute patches from the staged input. Memory
-// bandwidth is the limit for small filters, and arithmetic for large ones.
+// whole planes of an image, or a band of rows of one plane: either is one dense run of the input
+// and one of the filters, and without a multiplier one of the output. Threads compute patches from
+// the staged input. Memory bandwidth is the limit for small filters, and arithmetic for large ones.
 #include "flat_run.cuh"
 #include "patch.cuh"
 

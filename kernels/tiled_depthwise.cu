@@ -5,13 +5,14 @@
 //
 // Under a dilated filter, a box takes outputs that lie a dilation apart, since only those have
 // inputs in common. A filter whose halo does not fit is applied one block of taps at a time.
+#include "axis.cuh"
 #include "epilogue.cuh"
 
 namespace sepconv {
 
 // Numbers the cells of a box so that neighbouring threads touch neighbouring global memory.
 template <bool kChannelsLast, int kChannels, int kRows, int kCols>
-struct Box {
+struct Cells {
   static constexpr int kCells = kChannels * kRows * kCols;
 
   static SEPCONV_DEVICE Position locate(u32 cell) {
@@ -36,7 +37,7 @@ struct BoxAxis {
   static constexpr int kHaloCells = (kOutputs - 1) * kStride + (kTaps - 1) * kTapCells + 1;
 
   static SEPCONV_DEVICE int first_output(u32 box) {
-    return box / kStep * (kStep * kOutputs) + box % kStep;
+    return first_interleaved<kOutputs, kStep>(box);
   }
 
   static SEPCONV_DEVICE int input(int output, int tap) {
@@ -62,13 +63,13 @@ struct TiledDepthwise {
 
   using Rows = BoxAxis<kRows, kTapRows, Config::kRowStride, Config::kRowDilation, kRowStep>;
   using Cols = BoxAxis<kCols, kTapCols, Config::kColStride, Config::kColDilation, kColStep>;
-  using Threads = Box<kChannelsLast, kChannels / kLanes, kRows / kThreadRows, kCols>;
-  using Halo = Box<kChannelsLast, kChannels, Rows::kHaloCells, Cols::kHaloCells>;
-  using Runs = Box<kChannelsLast, kChannels / kLoadVector, ceil_div(Rows::kHaloCells, kRunRows),
-                   Cols::kHaloCells>;
+  using Threads = Cells<kChannelsLast, kChannels / kLanes, kRows / kThreadRows, kCols>;
+  using Halo = Cells<kChannelsLast, kChannels, Rows::kHaloCells, Cols::kHaloCells>;
+  using Runs = Cells<kChannelsLast, kChannels / kLoadVector, ceil_div(Rows::kHaloCells, kRunRows),
+                     Cols::kHaloCells>;
   // Taps are read in the weight's order. The spare channels spread their writes over the banks.
-  using Weights = Box<false, kChannels, kTapRows, kTapCols>;
-  using Taps = Box<true, kChannels + kLanes, kTapRows, kTapCols>;
+  using Weights = Cells<false, kChannels, kTapRows, kTapCols>;
+  using Taps = Cells<true, kChannels + kLanes, kTapRows, kTapCols>;
 
   static constexpr int kMaxThreads = Threads::kCells, kMinBlocks = Config::kMinBlocks;
   static_assert(kRows % kThreadRows == 0);

@@ -27,6 +27,7 @@ from sepconv.tuning.table import TableError, read_table, table_folder, table_pat
 from sepconv.verify.check import backend_of
 
 MODEL_BATCH = 64
+DEFAULT_CONFIGS = ("float32/nchw",)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except WorkloadError as error:
         arguments.parser.error(str(error))
     except TableError as error:
-        return _fail(f"{error}; move it away, or remove it with `sepconv tune --clear`")
+        return _fail(f"{error}; move it away or delete it")
     except (ResultsError, BuildError, OSError) as error:
         return _fail(str(error))
     return status
@@ -53,9 +54,9 @@ def _bench(arguments: argparse.Namespace) -> int:
     if torch.cuda.is_available():
         if (table := _table_of_this_gpu()).exists():
             print(f"auto follows the tuning table {table}")
-        wrong = run_on_gpu(workloads, arguments.config, arguments.reports)
+        wrong = run_on_gpu(workloads, arguments.config or DEFAULT_CONFIGS, arguments.reports)
     else:
-        wrong = run_on_emulator(workloads, arguments.config)
+        wrong = run_on_emulator(workloads, arguments.config or DEFAULT_CONFIGS)
     _report(arguments)
     if not torch.cuda.is_available():
         print("There is no GPU, so nothing was timed.")
@@ -83,9 +84,15 @@ def _tune(arguments: argparse.Namespace) -> int:
         raise WorkloadError("say what to tune with --model, --workloads or --workload")
 
     settings = Settings(
-        arguments.variant, arguments.tf32, arguments.check_all, arguments.dry_run, arguments.log
+        arguments.variant or CONTESTANTS,
+        arguments.tf32,
+        arguments.check_all,
+        arguments.dry_run,
+        arguments.log,
     )
-    wrong, skipped = tune(workloads, arguments.config, settings, torch.device("cuda"))
+    wrong, skipped = tune(
+        workloads, arguments.config or DEFAULT_CONFIGS, settings, torch.device("cuda")
+    )
     print("Nothing was stored." if settings.dry_run else f"The table is {_table_of_this_gpu()}")
     if wrong:
         return _fail(f"{wrong} results were WRONG", 1)
@@ -101,14 +108,14 @@ def _list_or_clear(clear: bool) -> int:
     if not paths:
         print(f"There is no tuning table in {table_folder()}")
     for path in paths:
+        try:
+            entries = read_table(path)
+        except TableError as error:  # it may be a later release's table, or somebody's own file
+            status = _fail(f"{error}{', so it was left in place' * clear}")
+            continue
         if clear:
             path.unlink()
             print(f"Removed {path}")
-            continue
-        try:
-            entries = read_table(path)
-        except TableError as error:
-            status = _fail(str(error))
             continue
         print(path)
         for it in entries:
@@ -193,7 +200,7 @@ def _add_workload_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--config",
         nargs="+",
-        default=["float32/nchw"],
+        action="extend",
         choices=CONFIGS,
         metavar="TYPE/LAYOUT",
         help=f"any of {', '.join(CONFIGS)} (default: the first)",
@@ -210,7 +217,7 @@ def _add_tune_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--variant",
         nargs="+",
-        default=CONTESTANTS,
+        action="extend",
         choices=CONTESTANTS,
         metavar="NAME",
         help=f"time only these beside the rules' choice: any of {', '.join(CONTESTANTS)}",

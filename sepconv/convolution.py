@@ -5,7 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state
+from torch._C import (
+    _are_functorch_transforms_active,
+    _dispatch_tls_is_dispatch_key_included,
+    _get_tracing_state,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 
 from sepconv.activations import ACTIVATIONS, activate
@@ -18,6 +23,7 @@ from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
 from sepconv.variants import variant_name
 
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 TRANSFORMED = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
 
 
@@ -30,7 +36,7 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
             return convolve_with_pytorch(operands, options)
     else:
         variant = variant_name(variant)
-        if _is_transformed(operands) or torch._C._len_torch_dispatch_stack():
+        if _is_transformed(operands) or is_in_dispatch_mode():
             return HandOver(TRANSFORMED).run(operands, options)
     if options.is_unbatched(operands.input):
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
@@ -145,6 +151,13 @@ def is_transforming() -> bool:
         _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or bool(_get_tracing_state())
+    )
+
+
+def is_in_dispatch_mode() -> bool:
+    """Tracers that work before dispatch keep their modes on a stack of their own."""
+    return bool(_len_torch_dispatch_stack()) or _dispatch_tls_is_dispatch_key_included(
+        _PRE_DISPATCH
     )
 
 

@@ -24,6 +24,8 @@ from sepconv.settings import emulating
 from sepconv.variants import choose, plans_for_any_batch
 
 MAX_ROUTES = 4096
+UNALLOCATED = -1
+_LARGEST_OFFSET = 2**44
 
 Tensors = Sequence[Any]  # Operands, or a plain tuple of the same, which is quicker to make
 
@@ -118,16 +120,22 @@ def signature(tensors: Tensors) -> tuple[Any, ...] | None:
             if tensor is None:
                 views.append(None)
             elif type(tensor) in PLAIN_TENSORS:
-                pointer = tensor.data_ptr()
-                misalignment = pointer % VECTOR_BYTES if pointer and not tensor.is_neg() else None
-                views.append(
-                    (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment)
-                )
+                place = UNALLOCATED if tensor.is_neg() else misalignment(tensor)
+                views.append((tensor.shape, tensor.stride(), tensor.dtype, tensor.device, place))
             else:
                 return None
     except RuntimeError:
         return None
     return tuple(views)
+
+
+def misalignment(tensor: Tensor) -> int:
+    """How far the tensor starts past a whole vector, or UNALLOCATED."""
+    pointer = tensor.data_ptr()
+    # A view of freed storage has its offset for an address. Asking the storage takes longer.
+    if pointer < _LARGEST_OFFSET and not tensor.untyped_storage().data_ptr():
+        return UNALLOCATED
+    return pointer % VECTOR_BYTES
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
@@ -157,7 +165,8 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
         if device.type == "cuda" and variant != "torch":
             _report_unused_gpu(backend, variant)
         return HandOver(backend)
-    if any(t is not None and t.numel() and (t.is_neg() or not t.data_ptr()) for t in operands):
+    present = (tensor for tensor in operands if tensor is not None and tensor.numel())
+    if any(tensor.is_neg() or misalignment(tensor) == UNALLOCATED for tensor in present):
         return HandOver("a tensor's values are not those in its memory")
 
     choice = choose(variant, problem, backend.limits)

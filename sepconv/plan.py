@@ -40,7 +40,7 @@ class Kernel:
     file: str
     template: str
     paths: tuple[str, ...] = ()  # its specialisations; the property tests must reach each one
-    tuned: bool = False  # a tuned kernel must not spill registers
+    tuned: bool = False  # it must not spill registers on the benchmark's layers
 
 
 @dataclass(frozen=True)

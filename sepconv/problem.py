@@ -78,9 +78,9 @@ class Axis:
     dilation: int
     padding: Pair  # before, after
 
-    def span(self, outputs: int = 1, taps: int | None = None) -> int:
-        """How many inputs lie under this many neighbouring outputs and taps."""
-        return (outputs - 1) * self.stride + ((taps or self.taps) - 1) * self.dilation + 1
+    def span(self, outputs: int = 1) -> int:
+        """How many inputs lie under this many neighbouring outputs."""
+        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     @property
     def padded_size(self) -> int:

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled, _len_torch_dispatch_stack
+from torch._C import _is_any_autocast_enabled
 from torch._C._dynamo.guards import TensorGuards
 from torch.compiler import is_compiling
 
-from sepconv.convolution import convolve, follow, is_transforming
-from sepconv.dispatch import allows_tf32, remember, route_for, shortcuts, signature
-from sepconv.problem import VECTOR_BYTES
+from sepconv.convolution import convolve, follow, is_in_dispatch_mode, is_transforming
+from sepconv.dispatch import allows_tf32, misalignment, remember, route_for, shortcuts, signature
 from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import raw_settings
 from sepconv.variants import variant_name
@@ -31,11 +30,14 @@ def call(
 
     A shortcut may skip the checks and the choice of route, since its key and its guard cover all
     that they depend on. The guard is torch.compile's own. It compares each tensor's class, type,
-    device, sizes, strides and dispatch keys, which show autocast and dispatch modes.
+    device, sizes, strides and dispatch keys, which show autocast.
     """
     key, input = None, tensors[0]
     distinct: list[Tensor] = []
-    if not (is_compiling() or is_transforming()) and type(input) in PLAIN_TENSORS:
+    if (
+        not (is_compiling() or is_transforming() or is_in_dispatch_mode())
+        and type(input) in PLAIN_TENSORS
+    ):
         places: list[int | str | None] = []
         try:
             for tensor in tensors:
@@ -45,8 +47,7 @@ def call(
                     places.append("input")
                 elif type(tensor) in PLAIN_TENSORS:
                     distinct.append(tensor)
-                    pointer = tensor.data_ptr()
-                    places.append(pointer % VECTOR_BYTES if pointer else "unallocated")
+                    places.append(misalignment(tensor))
                 else:
                     raise ValueError
             # As a key, a tuple would take 1.0 and True for 1, and could not hold a list.
@@ -79,7 +80,6 @@ def call(
 def _may_have_shortcut(operands: Operands, options: Options, arguments: tuple[Any, ...]) -> bool:
     return not (
         _is_any_autocast_enabled()
-        or _len_torch_dispatch_stack()
         or options.is_unbatched(operands.input)
         or signature(operands) is None
     ) and _is_literal(arguments)

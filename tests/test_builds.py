@@ -118,3 +118,18 @@ def test_autos_plans_run_within_a_smaller_devices_shared_memory(workload, name, 
         (call,) = check_case(case, "auto", cpu)
     has_tensor_cores = name != "sm_75" and dtype != torch.float32
     assert call.variant == ("tensorcore" if has_tensor_cores else "register")
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((1, 8, 28, 7), Options((1, 2**30), (1, 1))),
+        ((1, 2, 2**27, 2), Options(padding=(0, 1), dilation=(2**26 - 1, 1))),
+    ],
+    ids=["stride", "dilation"],
+)
+def test_auto_finds_a_plan_for_huge_steps(shape, options):
+    placements = {"depthwise_weight": Placement(channels_last=True)}
+    case = Case("depthwise", shape, options=options, placements=placements)
+    problem = Workload("", "", case).problem("float16/nchw")
+    assert problem.changes_layout and len(plans_of("auto", problem, DeviceLimits())) == 1

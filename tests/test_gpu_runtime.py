@@ -95,3 +95,15 @@ def test_a_half_precision_weight_gradient_is_summed_in_float32():
     weight = ones(4, 1, 1, 1).half().requires_grad_()
     sepconv.depthwise_conv2d(ones(8, 4, 64, 64).half(), weight).sum().backward()
     assert (weight.grad == 32768).all()
+
+
+def test_a_thread_that_outlives_the_main_one_can_build(run_python):
+    code = """
+import threading, torch, sepconv
+def serve():
+    threading.main_thread().join()
+    ones = torch.ones(1, 1, 3, 3, device="cuda")
+    print(sepconv.depthwise_conv2d(ones, ones).item())
+threading.Thread(target=serve).start()
+"""
+    assert run_python(code).strip().endswith("9.0")

@@ -65,6 +65,17 @@ def test_more_than_2_to_the_31_elements_in_nhwc(shape, variant, taps):
         assert_matches(output[image, :, kept], strip._make(it[:, kept] for it in strip))
 
 
+@pytest.mark.parametrize("variant", ["register", "tensorcore"])
+def test_a_multiplier_takes_one_plane_past_2_to_the_31(variant):
+    operands, options = (
+        Operands(halves(1, 1, 65536, 1024), halves(34, 1, 3, 3)),
+        Options(padding=(0, 1)),
+    )
+    output = call_public_function(operands, options, variant)
+    strip = operands._replace(input=operands.input[:, :, -10:])
+    assert_matches(output[:, :, -8:], expect(strip, options, Arithmetic()))
+
+
 @every_variant
 def test_a_small_view_with_a_huge_pitch(variant):
     buffer = torch.empty(2**32 + 64, dtype=torch.float16, device="cuda")

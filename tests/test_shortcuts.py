@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import sepconv
@@ -116,6 +117,24 @@ def test_modes_and_subclasses_are_noticed(tensors, device):
         assert variant_of(input, weight) == "torch"
     with torch.autocast(device.type, torch.bfloat16):
         assert sepconv.depthwise_conv2d(input, weight).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_a_tracer_sees_pytorchs_operator(tensors, pre_dispatch):
+    input, weight = tensors
+    graph = make_fx(lambda x, w: sepconv.depthwise_conv2d(x, w), pre_dispatch=pre_dispatch)(
+        *tensors
+    )
+    torch.testing.assert_close(graph(2 * input, weight), F.conv2d(2 * input, weight, groups=4))
+
+
+def test_a_view_of_freed_storage_is_not_launched(tensors, randn, monkeypatch):
+    buffer = randn(100)
+    weight = buffer[4:40].view(4, 1, 3, 3)
+    assert variant_of(tensors[0], weight) == "register"
+    buffer.untyped_storage().resize_(0)
+    monkeypatch.setattr(dispatch, "convolve_with_pytorch", lambda *call: None)
+    assert variant_of(tensors[0], weight) == "torch"
 
 
 def test_the_emulator_can_be_switched_off(monkeypatch):

@@ -287,6 +287,22 @@ def test_list_and_clear(calls, capsys):
     assert calls()[0].variant == "register"
 
 
+def test_clear_leaves_what_is_not_a_table(capsys):
+    store(GPU, entry())
+    mine = table_path(GPU).with_name("my-results.json")
+    mine.write_text("[1, 2]")
+    assert main(["tune", "--clear"]) == 2
+    assert "my-results.json" in capsys.readouterr().err
+    assert list(mine.parent.iterdir()) == [mine]
+
+
+def test_a_narrower_run_keeps_a_stored_winner(run_tune, tiles):
+    run_tune({tiles[0]: 50})
+    before = stored()
+    run_tune({tiles[0]: 50}, variants=["torch"])
+    assert stored() == before == [(2, "tiled", tiles[0])]
+
+
 def test_without_a_gpu_tune_says_so(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert main(["tune", "--workload", "kb82"]) == 2

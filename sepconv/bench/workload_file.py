@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_args
 from sepconv.activations import ACTIVATIONS
 from sepconv.arguments import MAX_AXIS
 from sepconv.bench.workloads import Workload, WorkloadError
+from sepconv.padding import read_padding
 from sepconv.problem import Operator
 from sepconv.request import Options, Pair
 from sepconv.verify.cases import Case
@@ -37,6 +38,10 @@ def _is_pair(value: Any, least: int = 1) -> bool:
     return _is_count(value, least) or _are_counts(value, 2, least)
 
 
+def _is_sides(value: Any) -> bool:
+    return type(value) is list and len(value) == 2 and all(_are_counts(it, 2, 0) for it in value)
+
+
 def _is_line(value: Any) -> bool:
     """Names are printed, so they may hold no control characters."""
     return type(value) is str and all(unicodedata.category(letter) != "Cc" for letter in value)
@@ -57,8 +62,8 @@ _FIELDS = {
     "kernel_size": _Field(*_PAIR, _FILTERS, required=True),
     "stride": _Field(*_PAIR, _FILTERS),
     "padding": _Field(
-        lambda value: value in ("same", "valid") or _is_pair(value, least=0),
-        'an integer from 0 up, [height, width], "same" or "valid"',
+        lambda value: value in ("same", "valid") or _is_pair(value, least=0) or _is_sides(value),
+        'an integer from 0 up, [height, width], [[top, bottom], [left, right]], "same" or "valid"',
         _FILTERS,
     ),
     "dilation": _Field(*_PAIR, _FILTERS),
@@ -79,7 +84,7 @@ def read_workload_file(path: Path) -> list[Workload]:
         raise WorkloadError(f"{path} cannot be read: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise WorkloadError(f"{path} is not UTF-8 text; save it as UTF-8 ({error})") from error
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise WorkloadError(f"{path} is not valid TOML: {error}") from error
 
     entries = document.pop("workload", None)
@@ -123,10 +128,10 @@ def _case(entry: dict[str, Any]) -> Case:
         value = entry.get(key, default)
         return (value, value) if type(value) is int else (value[0], value[1])
 
-    is_depthwise, padding = entry["operator"] == "depthwise", entry.get("padding")
+    is_depthwise = entry["operator"] == "depthwise"
     options = Options(
         pair("stride", 1),
-        padding if type(padding) is str else pair("padding", 0),
+        read_padding(entry.get("padding", 0)),
         pair("dilation", 1),
         entry.get("activation" if is_depthwise else "mid_activation"),
         None if is_depthwise else entry.get("activation"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from cuda.bindings import driver
 
@@ -43,5 +44,7 @@ class Gpu:
     def prepare(self, plans: Sequence[Plan]) -> None:
         names = {instantiation(plan): plan.kernel.name for plan in plans}
         missing = [source for source in names if source not in self._functions]
-        with ThreadPoolExecutor(len(missing) + 1) as pool:
+        # No thread can start once Python is shutting down. Whatever fails here is built, or fails
+        # again, when it is needed.
+        with suppress(RuntimeError), ThreadPoolExecutor(len(missing) + 1) as pool:
             list(pool.map(self._functions.get, missing, map(names.get, missing)))

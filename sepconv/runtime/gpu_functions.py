@@ -64,7 +64,8 @@ class Functions:
             self._unload_retired()
         function = Function(int(handle), self._context.index)
         # The last reference may go at any moment, so the driver's part waits for the next load.
-        weakref.finalize(function, self._retired.append, (module, function.streams))
+        retire = weakref.finalize(function, self._retired.append, (module, function.streams))
+        retire.atexit = False
         return function
 
     def _unload_retired(self) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -16,21 +16,10 @@ from sepconv.runtime.gpu_context import Context, checked
 from sepconv.runtime.gpu_functions import DEFAULT_STREAM, Function
 
 DRIVER_LIBRARY = "libcuda.so.1"
-# CUlaunchConfig: grid, block, shared bytes, stream, the attributes' address and their number
-_CONFIG = struct.Struct("3I3IIPPI4x")
+# CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
+_CONFIG = struct.Struct("3I3IIP16x")
 _Handle = ctypes.c_void_p * 1  # ctypes passes an array by address, with no call of byref()
 _ParameterTable = ctypes.c_char_p * 1
-
-
-class _Attribute(ctypes.Structure):
-    """CUlaunchAttribute, for the attributes whose value is one int."""
-
-    _fields_ = (("id", ctypes.c_int64), ("value", ctypes.c_int * 16))
-
-
-def _attributes(plan: Plan) -> list[_Attribute]:
-    """The launch attributes of a plan, each as `_Attribute(id, (value,))`."""
-    return []
 
 
 def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
@@ -40,7 +29,8 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
     index, our_context = context.index, int(context.handle)
     handle = ctypes.c_void_p(function.handle)
     pack = struct.Struct(f"{POINTERS.format}{len(plan.arguments)}s").pack
-    arguments, config_for = plan.arguments, _configurer(plan)
+    arguments = plan.arguments
+    config_for = partial(_CONFIG.pack, plan.blocks, 1, 1, plan.threads, 1, 1, plan.shared_bytes)
     default_config = config_for(DEFAULT_STREAM)
 
     def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
@@ -71,14 +61,6 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
             checked((status,))
 
     return launch
-
-
-def _configurer(plan: Plan) -> Callable[[int], bytes]:
-    """A function from a stream to the plan's CUlaunchConfig. It keeps the attributes alive."""
-    listed = _attributes(plan)
-    attributes = (_Attribute * len(listed))(*listed)
-    pack = partial(_CONFIG.pack, plan.blocks, 1, 1, plan.threads, 1, 1, plan.shared_bytes)
-    return lambda stream: pack(stream, ctypes.addressof(attributes), len(attributes))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Integer helpers for tile rules."""
 
 WARP_SIZE = 32
+SECTOR_BYTES = 32  # the least that is fetched from global memory
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -87,7 +87,7 @@ class Layout(NamedTuple):
         return items + pack_ints(self.access.cols, self.start, *pitches)
 
     def reach(self, view: View) -> int:
-        """A bound on the bytes from the box's corner to any address that a thread computes."""
+        """A bound on the bytes from the box's corner to any address that a thread accesses."""
         images, channels, rows, cols = self.extent
         sizes = (images, channels, rows, cols + 2)
         steps = (stride * (size > 1) for size, stride in zip(sizes, view.strides, strict=True))
@@ -109,7 +109,11 @@ def lay_out(
         starts = range(
             0, ceil_div(chunks_per_pass, patch_cols) * patch_step * pitch, patch_step * pitch
         )
-        banks = [(start + i) % chunks_per_pass for start in starts for i in range(patch_cols)]
+        banks = [
+            (start + i) % chunks_per_pass
+            for start in starts
+            for i in range(min(patch_cols, chunks_per_pass))
+        ]
         return -len(set(banks[:chunks_per_pass]))
 
     is_stacked = extent.images == 1 and extent.rows > patch_step

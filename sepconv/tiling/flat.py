@@ -50,11 +50,12 @@ class Tile(NamedTuple):
 def applies(problem: Problem) -> bool:
     assert problem.depthwise is not None
     height, width = problem.input.shape[2:]
+    out_elements = problem.multiplier * math.prod(problem.output.shape[2:])
     return (
         problem.input.with_batch(1).is_dense_nchw
         and problem.output.is_dense_nchw
         and problem.depthwise.weight.is_dense_nchw
-        and max(height * width, math.prod(problem.output.shape[2:])) <= MAX_AXIS
+        and max(height * width, out_elements) <= MAX_AXIS  # offsets within a block are 32-bit
     )
 
 

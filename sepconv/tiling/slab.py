@@ -16,7 +16,7 @@ from sepconv.arguments import (
 )
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import Problem
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.arithmetic import SECTOR_BYTES, WARP_SIZE, ceil_div, even_share, round_up
 from sepconv.tiling.axis import fit_length, is_dilated
 from sepconv.tiling.patch import (
     MANY_TAPS,
@@ -42,7 +42,6 @@ KERNEL = Kernel(
 )
 THREADS = 256
 RESIDENT_BLOCKS = 2
-SECTOR_BYTES = 32
 FULL_SLAB_TAPS = 100  # the filters of a whole warp of channels would take too long to stage
 STAGING_COST = 0.25  # as a share of one pass over a block's patches
 
@@ -67,25 +66,21 @@ def choose_patch(problem: Problem) -> Patch:
     rows, cols, taps = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.taps
     # Two channels fill a 32-bit access in the 16-bit types, but they double the taps in registers.
     pairs = min(2, max_lanes(problem)) if taps <= MANY_TAPS else 1
-    lanes = pairs if problem.element_bytes == 2 else 1
+    is_half, is_strided = problem.element_bytes == 2, max(rows.stride, cols.stride) > 1
+    lanes = pairs if is_half else 1
     if rows.taps == 1:
         patch = Patch(1, 16, lanes if cols.stride == 1 else 1)
     elif cols.taps == 1:
         patch = Patch(fit_length(rows, (8,)), 2, lanes)
     elif is_dilated(rows) or is_dilated(cols):
         patch = Patch(fit_length(rows, (4,)), 3, pairs)
-    elif cols.taps > 7 and cols.stride == 1:
+    elif not is_strided and cols.taps > 7:
         patch = WIDE_FILTER_PATCH
-    elif max(rows.stride, cols.stride) > 1:
-        patch = (
-            Patch(4, 4, lanes) if fit_length(rows, (4, 7)) == 4 else Patch(7, 2, lanes, clips=True)
-        )
-    elif taps > MAX_BLOCK_TAPS or (problem.element_bytes == 2 and covers(problem, 7, 7)):
+    elif not is_strided and (taps > MAX_BLOCK_TAPS or (is_half and covers(problem, 7, 7))):
         patch = Patch(7, 7, clips=True)
-    elif lanes > 1:
-        patch = (
-            Patch(4, 4, lanes) if fit_length(rows, (4, 7)) == 4 else Patch(7, 2, lanes, clips=True)
-        )
+    elif is_strided or lanes > 1:
+        is_square = fit_length(rows, (4, 7)) == 4
+        patch = Patch(4, 4, lanes) if is_square else Patch(7, 2, lanes, clips=True)
     else:
         patch = Patch(fit_length(rows, (7, 8)), 4, clips=True)
     return patch.fitted(problem)

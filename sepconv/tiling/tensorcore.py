@@ -97,6 +97,8 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
         tile = tile._replace(patch_rows=1)
     band, row_spacing = banded.choose_band(cols), _row_spacing(problem, tile)
     buffers = _fit_buffers(problem, device, tile)
+    if buffers.end > device.block_shared_bytes:  # its offsets might not even fit the arguments
+        return Plan(KERNEL, {}, 1, WARP_SIZE, buffers.end, b"")
     input, output = buffers.input, buffers.output
     box = output.extent._replace(channels=input.extent.channels)
     batch, in_channels = problem.input.shape[:2]
@@ -212,6 +214,8 @@ def _launch_bound(problem: Problem, device: DeviceLimits, tile: Tile) -> int:
         is_light = registers <= LIGHT_REGISTERS and band.chunks <= 4 and not problem.channels_last
         if is_light and device.is_hopper:
             return 3
+    elif rows.stride > 1:
+        return 1
     return 2 if registers <= HEAVY_REGISTERS and device.architecture < 100 else 1
 
 

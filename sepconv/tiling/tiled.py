@@ -12,7 +12,15 @@ from typing import NamedTuple
 from sepconv.arguments import pack_call, pack_grid, problem_constants
 from sepconv.plan import Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Axis, Problem
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, even_share, largest_divisor, round_up
+from sepconv.tiling.arithmetic import (
+    SECTOR_BYTES,
+    WARP_SIZE,
+    ceil_div,
+    even_share,
+    largest_divisor,
+    round_up,
+)
+from sepconv.tiling.axis import MAX_SHARING_DILATION, count_patches
 
 KERNEL = Kernel(
     "tiled_depthwise",
@@ -59,8 +67,6 @@ SHARED_BYTES = 48 * 1024  # fits every supported GPU
 ROOMY_SHARED_BYTES = 24 * 1024  # a larger block is halved, so that more of them overlap
 MAX_TAP_ROWS = 64  # a column of taps is unrolled
 MAX_RUN_ROWS, MAX_RUN_BYTES = 18, 160  # a run of loads waits in registers
-MAX_SPACING = 1024  # keeps the coordinates of a spaced box within 32 bits
-SECTOR_BYTES = 32  # the least that is fetched from global memory
 
 # Rough instruction counts. They only rank the shapes.
 BYTE_COST, TAP_COST, MULTIPLY_ADD_COST, THREAD_COST = 4, 12, 2, 100
@@ -89,8 +95,7 @@ class Side:
 
     @property
     def boxes(self) -> int:
-        whole, rest = divmod(self.axis.outputs, self.outputs * self.step)
-        return whole * self.step + min(rest, self.step)
+        return count_patches(self.axis.outputs, self.outputs, self.step)
 
     def with_fewer_taps(self) -> "Side":
         return replace(self, taps=largest_divisor(self.axis.taps, min(self.taps - 1, SHARED_BYTES)))
@@ -222,7 +227,7 @@ def _shrunk(tile: Tile, fewer_channels: int) -> Tile:
 
 
 def _spacing(axis: Axis) -> int:
-    return axis.dilation if axis.taps > 1 and axis.dilation <= MAX_SPACING else 1
+    return axis.dilation if axis.taps > 1 and axis.dilation <= MAX_SHARING_DILATION else 1
 
 
 def _load_vector(problem: Problem) -> int:

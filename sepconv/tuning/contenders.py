@@ -87,6 +87,9 @@ def contenders_for(
         if name in variants:
             plans = offered_plans(variant, problem, device).values()
             found += [Contender(name, problem, plan) for plan in plans]
+    # A run with fewer variants must not displace a stored winner unseen.
+    if stored := choose("auto", problem, device):
+        found.append(Contender(stored.variant, problem, stored.plan))
     if PYTORCH in variants:
         found.append(Contender(PYTORCH, problem))
     if problem.operator == "separable":

@@ -7,6 +7,7 @@ make a result wrong.
 import math
 import warnings
 from collections import defaultdict
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -25,6 +26,8 @@ def layer_key(problem: Problem) -> str:
     words.append("x".join(map(str, problem.input.shape[1:])))
     if depthwise := problem.depthwise:
         rows, cols = depthwise.rows, depthwise.cols
+        if rows.padded_size == 1:  # a 1-D layer, however its height is described
+            rows = replace(rows, stride=1, dilation=1)
         words.append(f"depthwise {rows.taps}x{cols.taps}")
         for name, values, default in (
             ("stride", (rows.stride, cols.stride), 1),
@@ -67,7 +70,7 @@ def _layers(path: Path, revision: tuple[int, ...]) -> dict[str, list[Entry]]:
     except TableError as error:
         warnings.warn(
             f"sepconv is using its rules and not the tuning table: {error}; "
-            "`sepconv tune --clear` removes it",
+            "move it away or delete it",
             stacklevel=2,
         )
     return layers

@@ -62,6 +62,8 @@ def tune(
     limits = backend.limits
     if not settings.dry_run:
         read_table(table_path(limits.name))  # a table that cannot be merged stops the run now
+    if settings.log:
+        settings.log.touch()  # as does a log that cannot be written
     jobs = _jobs(workloads, configs, settings, limits)
     bandwidth = measure_bandwidth() if settings.log and device.type == "cuda" else None
     winners: dict[Key, Contender] = {}

@@ -17,7 +17,7 @@ VARIANTS: dict[str, Variant] = {
     module.VARIANT.name: module.VARIANT for module in (naive, tiled, register, fused, tensorcore)
 }
 NAMES = ("auto", *VARIANTS, "torch")
-LARGE_INPUT = 2**28  # elements; no rule changes its choice beyond this
+LARGE_TENSOR = 2**28  # elements; beyond this, only the need for 64-bit indices changes a build
 BATCH_BITS = 2
 
 
@@ -86,7 +86,10 @@ def plans_of(requested: str, problem: Problem, device: DeviceLimits) -> list[Pla
 
 def plans_for_any_batch(problem: Problem, device: DeviceLimits) -> list[Plan]:
     """A plan for each build that `auto` may need when the batch changes."""
-    most = max(1, LARGE_INPUT // problem.input.with_batch(1).elements)
+    one = problem.with_batch(1)
+    most = max(
+        1, LARGE_TENSOR // max(it.elements for it in (one.input, one.intermediate, one.output))
+    )
     # A depthwise call has one threshold. The other operators have several.
     between = range(BATCH_BITS, most.bit_length(), BATCH_BITS) if problem.pointwise else ()
     batches = (problem.input.shape[0], 1, *(2**bits for bits in between), most)
