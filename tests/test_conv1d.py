@@ -66,7 +66,7 @@ def test_a_transposed_input_is_not_copied(randn):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         sepconv.depthwise_conv1d(input, weight, padding=((2, 0),))
     operators = {event.name for event in profile.events() if event.name.startswith("aten::")}
-    assert operators == {"aten::new_empty_strided", "aten::empty_strided"}
+    assert operators <= {"aten::new_empty_strided", "aten::empty_strided"}
 
 
 def test_a_channels_last_weight_decides_the_layout(randn):

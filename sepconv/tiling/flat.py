@@ -70,12 +70,12 @@ def choose_patch(problem: Problem) -> Patch:
     if cols.stride > 1:  # outputs share few inputs, and more threads keep more loads in flight
         is_tall = taps > FEW_TAPS or is_dilated(rows)
         return Patch(height if is_tall else min(height, 4), 2, vector=4)
-    if rows.taps == 1:
+    if rows.taps == 1 and not covers(problem, 7, 7):
         # An odd step between threads spreads single loads over the banks.
         return Patch(1, 13, vector=1) if vector == 1 else Patch(1, 32 // problem.element_bytes)
     if is_dilated(rows) or is_dilated(cols):
         return Patch(height, 3, vector=1) if vector < 4 else Patch(height, max(4, vector))
-    if cols.taps > FEW_TAPS:
+    if cols.taps > FEW_TAPS and rows.taps > 1:
         is_wide = vector > 1 and -width % 28 < 14 < width
         return Patch(1, 28, vector=4) if is_wide else WIDE_FILTER_PATCH
 

@@ -68,7 +68,9 @@ def choose_patch(problem: Problem) -> Patch:
     pairs = min(2, max_lanes(problem)) if taps <= MANY_TAPS else 1
     is_half, is_strided = problem.element_bytes == 2, max(rows.stride, cols.stride) > 1
     lanes = pairs if is_half else 1
-    if rows.taps == 1:
+    if rows.taps == 1 and cols.outputs <= 8 and not is_strided:
+        patch = Patch(2, 8, lanes, clips=True)
+    elif rows.taps == 1:
         patch = Patch(1, 16, lanes if cols.stride == 1 else 1)
     elif cols.taps == 1:
         patch = Patch(fit_length(rows, (8,)), 2, lanes)

@@ -36,7 +36,7 @@ MAX_WARPS = 8
 SHORT_SPAN = 9
 HUGE_TAPS = 400
 TALL_PATCH_ROWS = 14
-LIGHT_REGISTERS, HEAVY_REGISTERS = 64, 79  # of sums, bands and addresses
+LIGHT_REGISTERS, HEAVY_REGISTERS = 64, 80  # of sums, bands and addresses
 
 
 class Tile(NamedTuple):
@@ -72,11 +72,19 @@ def choose_tile(problem: Problem) -> Tile:
     is_tall = rows.span() > SHORT_SPAN or is_dilated(rows)  # so a low box would be mostly halo
     if is_nhwc:  # more channels make longer runs of global memory, but leave less room for each
         return Tile(patch_rows, 8 if taps > HUGE_TAPS else 16 if is_tall else 32, 4, MAX_WARPS)
-    if not is_tall:
-        return Tile(patch_rows, 8 if rows.stride * cols.stride == 1 else 2, 1, 4)
+    if is_dilated(rows):
+        return Tile(patch_rows, 8, 4, 4)
     if rows.taps > banded.MAX_TAP_ROWS and patch_rows == 7 and rows.outputs > 3 * TALL_PATCH_ROWS:
         return Tile(TALL_PATCH_ROWS, 2, 4, 4)  # each band that is loaded serves twice the rows
-    return Tile(patch_rows, 8 if taps <= MANY_TAPS else 4, 4, MAX_WARPS)
+    if is_tall:
+        return Tile(patch_rows, 8 if taps <= MANY_TAPS else 4, 4, MAX_WARPS)
+    if rows.stride * cols.stride > 1:
+        return Tile(patch_rows, 2, 1, 4)
+    if rows.taps == 1:
+        return Tile(patch_rows, 4, 1, 2)
+    plane_patches = ceil_div(rows.outputs, patch_rows) * ceil_div(cols.outputs, CHUNK_COLS)
+    idles_a_warp = plane_patches < WARP_PATCHES and WARP_PATCHES % plane_patches > WARP_PATCHES // 4
+    return Tile(patch_rows, 8, 2 if idles_a_warp else 1, 4)
 
 
 def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:

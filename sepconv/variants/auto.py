@@ -51,8 +51,10 @@ def is_brief(problem: Problem, device: DeviceLimits) -> bool:
     most = BRIEF_MULTIPLY_ADDS
     if is_strided and problem.channels_last and 1 < taps <= FEW_TAPS:
         most = STRIDED_NHWC_BRIEF_MULTIPLY_ADDS
-    elif taps == 1 or (is_strided and not problem.channels_last and taps > MANY_TAPS):
-        return False  # the usual patch is no slower: it is short, or its loads are coalesced
+    elif is_strided and not problem.channels_last and taps > MANY_TAPS:
+        return False  # a tiny patch would make too many scattered loads
+    elif taps == 1:
+        most //= MANY_TAPS  # the usual patch is soon over too
     return problem.output.elements * taps <= most * device.multiprocessors
 
 
