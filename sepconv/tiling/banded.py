@@ -10,7 +10,9 @@ WARP_PATCHES = 16
 CHUNK_COLS = 8  # of a patch, and of each part of its window
 MAX_CHUNKS = 12
 MAX_BAND_WORDS = 40  # a block of tap rows stays in registers
-MAX_TAP_ROWS = 24
+MAX_TAP_ROWS = 24  # of a filter that is applied in one block
+# Short blocks skip more padding, but a narrow filter has too little work in them.
+BLOCK_ROWS, NARROW_BLOCK_ROWS = 8, 17
 NARROW_WIDTHS = (8, 16)  # each is a build of its own, whose window leaves out the padding
 
 
@@ -41,8 +43,8 @@ def tap_rows(rows: Axis, band: Band) -> int:
     """The rows of taps that are applied together."""
     if rows.taps <= min(MAX_TAP_ROWS, MAX_BAND_WORDS // band.chunks):
         return rows.taps
-    # Short blocks skip more padding, but a narrow filter has too little work in them.
-    return even_share(rows.taps, min(MAX_BAND_WORDS // band.chunks, 17 if band.chunks <= 2 else 8))
+    most = NARROW_BLOCK_ROWS if band.chunks <= 2 else BLOCK_ROWS
+    return even_share(rows.taps, min(MAX_BAND_WORDS // band.chunks, most))
 
 
 def filter_cells(rows: Axis, cols: Axis, block: int) -> int:

@@ -33,8 +33,8 @@ KERNEL = Kernel(
     tuned=True,
 )
 MAX_WARPS = 8
-SHORT_SPAN = 9
-HUGE_TAPS = 400
+SHORT_SPAN = 9  # rows of a filter; up to here one warp's patches are mostly not halo
+HUGE_TAPS = 400  # the filters then take as much shared memory as the planes
 TALL_PATCH_ROWS = 14
 LIGHT_REGISTERS, HEAVY_REGISTERS = 64, 80  # of sums, bands and addresses
 
@@ -224,7 +224,8 @@ def _launch_bound(problem: Problem, device: DeviceLimits, tile: Tile) -> int:
             return 3
     elif rows.stride > 1:
         return 1
-    return 2 if registers <= HEAVY_REGISTERS and device.architecture < 100 else 1
+    most = HEAVY_REGISTERS - problem.channels_last  # turning pixels into planes keeps one more
+    return 2 if registers <= most and device.architecture < 100 else 1
 
 
 def _row_spacing(problem: Problem, tile: Tile) -> int:
