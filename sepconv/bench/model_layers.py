@@ -4,7 +4,6 @@ import difflib
 import importlib
 import importlib.util
 import inspect
-from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, cast
 
@@ -14,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from sepconv.bench.workloads import Workload, WorkloadError
 from sepconv.layout import suggests_channels_last
-from sepconv.request import Options, Pair
+from sepconv.padding import read_padding
+from sepconv.request import Options, Pair, per_axis
 from sepconv.verify.cases import Case
 from sepconv.verify.storage import Placement
 
@@ -109,13 +109,13 @@ class _Convolutions(TorchFunctionMode):
             return None
         images, channels, height, width = input.shape
         shape = (images * self._batch, channels, height, width)
-        out_channels, _, *filter_size = weight.shape
-        padding = padding if isinstance(padding, str) else _pair(padding)
-        options = Options(_pair(stride), padding, _pair(dilation))
+        out_channels, _, rows, cols = weight.shape
+        padding = read_padding(padding)
+        options = Options(per_axis("stride", stride), padding, per_axis("dilation", dilation))
         channels_last = suggests_channels_last(input.shape, input.stride())
         placements = {"input": Placement(channels_last)}
 
-        is_one_by_one = filter_size == [1, 1] and options.stride == (1, 1)
+        is_one_by_one = (rows, cols) == (1, 1) and options.stride == (1, 1)
         if groups == 1 and is_one_by_one and padding in ((0, 0), "same", "valid"):
             extras = frozenset([] if bias is None else ["pointwise_bias"])
             return Case(
@@ -126,13 +126,9 @@ class _Convolutions(TorchFunctionMode):
         return Case(
             "depthwise",
             shape,
-            _pair(filter_size),
+            (rows, cols),
             multiplier=out_channels // channels,
             options=options,
             extras=frozenset([] if bias is None else ["depthwise_bias"]),
             placements=placements,
         )
-
-
-def _pair(value: int | Sequence[int]) -> Pair:
-    return (value, value) if isinstance(value, int) else (value[0], value[-1])

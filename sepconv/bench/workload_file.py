@@ -12,7 +12,7 @@ from sepconv.arguments import MAX_AXIS
 from sepconv.bench.workloads import Workload, WorkloadError
 from sepconv.padding import read_padding
 from sepconv.problem import Operator
-from sepconv.request import Options, Pair
+from sepconv.request import Options, Pair, per_axis
 from sepconv.verify.cases import Case
 
 _ALL = get_args(Operator)
@@ -124,15 +124,15 @@ def _check_fields(entry: dict[str, Any]) -> None:
 
 
 def _case(entry: dict[str, Any]) -> Case:
-    def pair(key: str, default: int) -> Pair:
-        value = entry.get(key, default)
-        return (value, value) if type(value) is int else (value[0], value[1])
+    def pair(key: str) -> Pair:
+        height, width = per_axis(key, entry.get(key, 1))
+        return height, width
 
     is_depthwise = entry["operator"] == "depthwise"
     options = Options(
-        pair("stride", 1),
+        pair("stride"),
         read_padding(entry.get("padding", 0)),
-        pair("dilation", 1),
+        pair("dilation"),
         entry.get("activation" if is_depthwise else "mid_activation"),
         None if is_depthwise else entry.get("activation"),
     )
@@ -144,7 +144,7 @@ def _case(entry: dict[str, Any]) -> Case:
     return Case(
         entry["operator"],
         tuple(entry["input"]),
-        pair("kernel_size", 1),
+        pair("kernel_size"),
         entry.get("multiplier", 1),
         entry.get("out_channels", 1),
         options,

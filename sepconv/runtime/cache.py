@@ -7,10 +7,10 @@ published by an atomic rename, so there is no lock for a killed process to leave
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from sepconv.private_files import make_private_folder, publish
 from sepconv.settings import cache_dir
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -29,7 +29,8 @@ def cached(ingredients: object, build: Callable[[], bytes]) -> bytes:
             return payload
     payload = build()
     with contextlib.suppress(OSError):
-        _publish(entry, payload)
+        make_private_folder(entry.parent)
+        publish(entry, _checksum(entry, payload) + payload)
     return payload
 
 
@@ -45,15 +46,3 @@ def _read(entry: Path) -> bytes | None:
             return None
         checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
     return payload if checksum == _checksum(entry, payload) else None
-
-
-def _publish(entry: Path, payload: bytes) -> None:
-    entry.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
-    entry.parent.mkdir(mode=0o700, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=entry.parent, suffix=".draft")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(_checksum(entry, payload) + payload)
-        Path(draft).replace(entry)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -4,11 +4,11 @@ import contextlib
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sepconv.private_files import make_private_folder, publish
 from sepconv.settings import cache_dir
 
 FORMAT = 1
@@ -76,12 +76,12 @@ def _entry(stored: Any) -> Entry:
 def store(gpu: str, entry: Entry) -> None:
     """Replaces the entry for this layer and batch, and keeps all others."""
     path = table_path(gpu)
-    path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.parent.mkdir(mode=0o700, exist_ok=True)
+    make_private_folder(path.parent)
     with _locked(path.parent):
         merged = {(it.layer, it.batch): it for it in (*read_table(path), entry)}
         entries = [it._asdict() for it in sorted(merged.values())]
-        _publish(path, json.dumps({"format": FORMAT, "gpu": gpu, "entries": entries}, indent=1))
+        text = json.dumps({"format": FORMAT, "gpu": gpu, "entries": entries}, indent=1)
+        publish(path, f"{text}\n".encode(), durable=True)
 
 
 @contextlib.contextmanager
@@ -96,14 +96,3 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _publish(path: Path, text: str) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".draft")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            print(text, file=file, flush=True)
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
