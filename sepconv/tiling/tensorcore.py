@@ -224,7 +224,7 @@ def _launch_bound(problem: Problem, device: DeviceLimits, tile: Tile) -> int:
             return 3
     elif rows.stride > 1:
         return 1
-    most = HEAVY_REGISTERS - problem.channels_last  # turning pixels into planes keeps one more
+    most = HEAVY_REGISTERS - problem.channels_last  # an NHWC build at the limit spills
     return 2 if registers <= most and device.architecture < 100 else 1
 
 

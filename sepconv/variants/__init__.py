@@ -11,7 +11,7 @@ from sepconv.settings import variant_setting
 from sepconv.tuning.lookup import entry_for, offered_plans
 from sepconv.tuning.table import PYTORCH, RULES, TWO_STAGES, Entry
 from sepconv.variants import auto, fused, naive, register, tensorcore, tiled
-from sepconv.variants.variant import Variant
+from sepconv.variants.variant import Preference, Variant
 
 VARIANTS: dict[str, Variant] = {
     module.VARIANT.name: module.VARIANT for module in (naive, tiled, register, fused, tensorcore)
@@ -56,19 +56,17 @@ def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | N
     )
     if candidate is None:
         return None
-    name, reason = candidate
+    name, reason, planner = candidate
     if name == "torch":
         return Choice(name, None, reason)
 
-    variant, planner = VARIANTS[name], VARIANTS[name].plan
-    if requested == "auto" and auto.is_brief(problem, device):
-        variant, planner, reason = register.VARIANT, register.brief_plan, "the call is very small"
+    variant = VARIANTS[name]
     refusal = variant.refusal(problem, device)
     if refusal is None:
-        plan = planner(problem, device)
+        plan = (planner or variant.plan)(problem, device)
         refusal = plan.exceeded_limit(device)
         if refusal is None:
-            return Choice(variant.name, plan, reason)
+            return Choice(name, plan, reason)
     if requested == "auto":
         return Choice("torch", None, f"{name} cannot run this call: {refusal}")
     raise UnsupportedError(
@@ -117,11 +115,12 @@ def _tuned(entry: Entry, problem: Problem, device: DeviceLimits) -> Choice | Non
     return choice._replace(reason=f"{table} keeps the rules' choice: {choice.reason}")
 
 
-def _forced(name: str, problem: Problem) -> tuple[str, str] | None:
+def _forced(name: str, problem: Problem) -> Preference | None:
     operator = problem.operator
     if name == "torch" or operator in VARIANTS[name].kernels:
-        return name, "requested"
+        return Preference(name, "requested")
     siblings = VARIANTS[name].siblings
     if operator in siblings:
-        return siblings[operator], f"{name} has no {operator} kernel, and this is its sibling"
+        reason = f"{name} has no {operator} kernel, and this is its sibling"
+        return Preference(siblings[operator], reason)
     return None

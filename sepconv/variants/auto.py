@@ -9,7 +9,8 @@ from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.tiling.tensorcore import is_sequences
-from sepconv.variants import tensorcore
+from sepconv.variants import register, tensorcore
+from sepconv.variants.variant import Preference
 
 BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
 # Neighbouring patches share so little that tiny ones lose nothing, and cuDNN is at the floor here.
@@ -30,22 +31,26 @@ TAPS_PER_PIXEL_IN_FLIGHT = 30
 BRIEF_BLOCK_TAPS = 9 * 64  # unless it is over sooner than Python could make a second call
 
 
-def preference(problem: Problem, device: DeviceLimits) -> tuple[str, str] | None:
-    """A variant and the reason for it, or None to run a separable call as two stages."""
+def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
+    """None runs a separable call as two stages."""
     if problem.operator == "depthwise":
+        if _is_brief(problem, device):
+            return Preference("register", "the call is very small", register.brief_plan)
         if _tensor_cores_pay(problem, device):
-            return "tensorcore", "the filter is large, or the layout changes"
-        return "register", "the fastest depthwise variant for this filter and type"
+            return Preference("tensorcore", "the filter is large, or the layout changes")
+        return Preference("register", "the fastest depthwise variant for this filter and type")
     if problem.operator == "separable":
-        return ("fused", "one launch is faster than two") if _fusing_pays(problem, device) else None
+        pays = _fusing_pays(problem, device)
+        return Preference("fused", "one launch is faster than two") if pays else None
     if reason := _why_pytorch_is_faster(problem, device):
-        return "torch", reason
-    return "fused", "the layer is narrow, or has an epilogue to fuse"
+        return Preference("torch", reason)
+    return Preference("fused", "the layer is narrow, or has an epilogue to fuse")
 
 
-def is_brief(problem: Problem, device: DeviceLimits) -> bool:
+def _is_brief(problem: Problem, device: DeviceLimits) -> bool:
     """Whether a depthwise call is too small to hide the latency of the usual patches."""
-    if problem.depthwise is None or problem.pointwise or problem.depthwise.taps > MAX_BLOCK_TAPS:
+    assert problem.depthwise is not None
+    if problem.depthwise.taps > MAX_BLOCK_TAPS:
         return False
     taps, is_strided = problem.depthwise.taps, problem.depthwise.cols.stride > 1
     most = BRIEF_MULTIPLY_ADDS

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
@@ -10,6 +11,12 @@ from sepconv.plan import DeviceLimits, Kernel, Plan
 from sepconv.problem import Operator, Problem
 
 TUNED_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class Preference(NamedTuple):
+    variant: str
+    reason: str
+    plan: Callable[[Problem, DeviceLimits], Plan] | None = None  # in place of the variant's rule
 
 
 @dataclass(frozen=True)
