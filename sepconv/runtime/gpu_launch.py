@@ -18,25 +18,38 @@ from sepconv.runtime.gpu_functions import DEFAULT_STREAM, Function
 DRIVER_LIBRARY = "libcuda.so.1"
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
 _CONFIG = struct.Struct("3I3IIP16x")
-_Handle = ctypes.c_void_p * 1  # ctypes passes an array by address, with no call of byref()
-_ParameterTable = ctypes.c_char_p * 1
+
+
+class _Scratch:
+    """The memory that a launch shares with the driver. It costs more to make than to fill."""
+
+    def __init__(self, arguments: bytes) -> None:
+        self.parameter = ctypes.create_string_buffer(bytes(POINTERS.size) + arguments)
+        self.table_address = ctypes.byref(ctypes.c_void_p(ctypes.addressof(self.parameter)))
+        self.context = ctypes.c_void_p()
+        self.context_address = ctypes.byref(self.context)
 
 
 def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
-    """Launches keep no state between them, so threads may share one."""
+    """Threads may share one: a launch has its scratch to itself until the driver has copied it."""
     get_context, launch_kernel = _entry_points()
     current_stream = torch._C._cuda_getCurrentRawStream
     index, our_context = context.index, int(context.handle)
-    handle = ctypes.c_void_p(function.handle)
-    pack = struct.Struct(f"{POINTERS.format}{len(plan.arguments)}s").pack
-    arguments = plan.arguments
+    handle = ctypes.c_void_p.from_param(function.handle)  # converted once, not on every call
+    write_pointers = POINTERS.pack_into
     config_for = partial(_CONFIG.pack, plan.blocks, 1, 1, plan.threads, 1, 1, plan.shared_bytes)
     default_config = config_for(DEFAULT_STREAM)
+    idle: list[_Scratch] = []  # pop() and append() are atomic
 
     def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
         input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
-        parameters = _ParameterTable()
-        parameters[0] = pack(
+        try:
+            scratch = idle.pop()
+        except IndexError:
+            scratch = _Scratch(plan.arguments)
+        write_pointers(
+            scratch.parameter,
+            0,
             0 if input is None else input.data_ptr(),
             0 if depthwise is None else depthwise.data_ptr(),
             0 if depthwise_bias is None else depthwise_bias.data_ptr(),
@@ -44,19 +57,18 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
             0 if pointwise_bias is None else pointwise_bias.data_ptr(),
             0 if residual is None else residual.data_ptr(),
             output.data_ptr(),
-            arguments,
         )
         stream, config = current_stream(index), default_config
         if stream != DEFAULT_STREAM:
             function.will_run_on(stream)
             config = config_for(stream)
-        current = _Handle()
-        get_context(current)
-        if current[0] == our_context:
-            status = launch_kernel(config, handle, parameters, None)
+        # After a failed query, the scratch still holds an earlier launch's context.
+        if not get_context(scratch.context_address) and scratch.context.value == our_context:
+            status = launch_kernel(config, handle, scratch.table_address, None)
         else:
             with context.made_current():
-                status = launch_kernel(config, handle, parameters, None)
+                status = launch_kernel(config, handle, scratch.table_address, None)
+        idle.append(scratch)
         if status:
             checked((status,))
 
