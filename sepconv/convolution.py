@@ -57,7 +57,7 @@ def follow(route: Route | None, tensors: Tensors, options: Options, variant: str
 
     Under torch.compile there is no route yet: the operator finds one when it runs.
     """
-    if not (torch.is_grad_enabled() and _requires_grad(tensors)) or type(route) is HandOver:
+    if not (torch.is_grad_enabled() and requires_grad(tensors)) or type(route) is HandOver:
         if route is None:
             return call_operator(tensors, options, variant)
         return route.run(tensors, options)
@@ -65,9 +65,12 @@ def follow(route: Route | None, tensors: Tensors, options: Options, variant: str
         operands = Operands(*tensors)
         intermediate = convolve(operands.depthwise_stage(), options, variant)
         return convolve(operands.pointwise_stage(intermediate), options, variant)
-    if tensors[5] is not None or _last_activation(tensors, options) is not None:
+    input, depthwise, depthwise_bias, pointwise, _, residual = tensors
+    if residual is not None or _last_activation(tensors, options) is not None:
         return _finish_apart(Operands(*tensors), options, variant)
     if route is not None:
+        if pointwise is None:  # autograd spends time on every argument, even on None
+            return _apply_eagerly(route, options, variant, input, depthwise, depthwise_bias)
         return _apply_eagerly(route, options, variant, *tensors[:5])
     # Dynamo loses a gradient, or gives up, if one tensor fills two operands.
     views = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[:5]]
@@ -80,17 +83,25 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, route: Launch | None, options: Options, variant: str | None, *tensors: Any
+        ctx: Any,
+        route: Launch | None,
+        options: Options,
+        variant: str | None,
+        input: Tensor,
+        depthwise: Tensor | None,
+        depthwise_bias: Tensor | None,
+        pointwise: Tensor | None = None,
+        pointwise_bias: Tensor | None = None,
     ) -> Tensor:
-        input, depthwise, depthwise_bias, pointwise, _ = tensors
+        tensors = (input, depthwise, depthwise_bias, pointwise, pointwise_bias, None)
         # Only the intermediate of a fused call needs a bias again.
         ctx.save_for_backward(
             input, depthwise, None if pointwise is None else depthwise_bias, pointwise
         )
         ctx.options, ctx.variant = options, variant
         if route is None:
-            return call_operator((*tensors, None), options, variant)
-        return route.run((*tensors, None), options)
+            return call_operator(tensors, options, variant)
+        return route.run(tensors, options)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -103,7 +114,7 @@ class _Convolution(torch.autograd.Function):
             gradients = (grad_input, None, None, *pointwise)
         else:
             gradients = _fused_gradients(grad, operands, ctx.options, ctx.variant, needed)
-        return None, None, None, *gradients
+        return None, None, None, *gradients[: len(needed)]
 
 
 # Function.apply is Python that only serves torch.func, whose calls never come this far.
@@ -150,22 +161,20 @@ def is_transforming() -> bool:
     return (
         _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or bool(_get_tracing_state())
+        or _get_tracing_state() is not None
     )
 
 
 def is_in_dispatch_mode() -> bool:
     """Tracers that work before dispatch keep their modes on a stack of their own."""
-    return bool(_len_torch_dispatch_stack()) or _dispatch_tls_is_dispatch_key_included(
-        _PRE_DISPATCH
-    )
+    return _len_torch_dispatch_stack() > 0 or _dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
 
 
 def _has_no_backend(operands: Operands) -> bool:
     return not (operands.input.is_cuda or (operands.input.is_cpu and emulating()))
 
 
-def _requires_grad(tensors: Tensors) -> bool:
+def requires_grad(tensors: Tensors) -> bool:
     for tensor in tensors:  # noqa: SIM110 (a generator takes twice as long)
         if tensor is not None and tensor.requires_grad:
             return True

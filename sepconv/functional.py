@@ -27,7 +27,7 @@ def depthwise_conv2d(
     `((top, bottom), (left, right))`.
     """
     tensors = (input, weight, bias, None, None, None)
-    return call(_depthwise_options, tensors, (stride, padding, dilation, activation), variant)
+    return call(depthwise_options, tensors, (stride, padding, dilation, activation, variant))
 
 
 def depthwise_conv1d(
@@ -46,7 +46,7 @@ def depthwise_conv1d(
     The weight is `(C * multiplier, 1, length)`. The padding may also be `((left, right),)`.
     """
     tensors = (input, weight, bias, None, None, None)
-    return call(_depthwise_1d_options, tensors, (stride, padding, dilation, activation), variant)
+    return call(_depthwise_1d_options, tensors, (stride, padding, dilation, activation, variant))
 
 
 def pointwise_conv2d(
@@ -63,7 +63,7 @@ def pointwise_conv2d(
     The weight is `(out_channels, C, 1, 1)`, and the residual broadcasts to the output.
     """
     tensors = (input, None, None, weight, bias, residual)
-    return call(_pointwise_options, tensors, (activation,), variant)
+    return call(pointwise_options, tensors, (activation, variant))
 
 
 def separable_conv2d(
@@ -83,11 +83,11 @@ def separable_conv2d(
 ) -> Tensor:
     """`depthwise_conv2d` with `mid_activation`, then `pointwise_conv2d` with `activation`."""
     tensors = (input, depthwise_weight, depthwise_bias, pointwise_weight, pointwise_bias, residual)
-    arguments = (stride, padding, dilation, mid_activation, activation)
-    return call(_separable_options, tensors, arguments, variant)
+    arguments = (stride, padding, dilation, mid_activation, activation, variant)
+    return call(_separable_options, tensors, arguments)
 
 
-def _depthwise_options(operands: Operands, *arguments: Any) -> Options:
+def depthwise_options(operands: Operands, *arguments: Any) -> Options:
     _check_tensors(operands, operands.depthwise_weight)
     return _options(2, *arguments)
 
@@ -97,7 +97,7 @@ def _depthwise_1d_options(operands: Operands, *arguments: Any) -> Options:
     return _options(1, *arguments)
 
 
-def _pointwise_options(operands: Operands, activation: str | None) -> Options:
+def pointwise_options(operands: Operands, activation: str | None) -> Options:
     _check_tensors(operands, operands.pointwise_weight)
     check_activation(activation)
     return Options(pointwise_activation=activation)

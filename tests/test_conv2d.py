@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import sepconv
+from sepconv import shortcut
 from sepconv.verify.check import tf32_set
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -43,6 +44,38 @@ def test_each_layer_goes_its_way(randn, shape, options, kernel, batch):
     assert [call.kernel for call in calls] == [kernel]
     assert kernel or "neither depthwise nor" in calls[0].reason
     assert_close_with_gradients((actual, F.conv2d(*tensors, **options)), tensors)
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({}, "naive_pointwise"),
+        ({"stride": 2}, "naive_depthwise"),
+        ({"padding": 1}, "naive_depthwise"),
+        ({"dilation": 2}, "naive_depthwise"),
+    ],
+    ids=str,
+)
+def test_a_1x1_layer_with_one_input_channel(randn, options, kernel):
+    tensors = randn(2, 1, 6, 7), randn(3, 1, 1, 1)
+    with sepconv.record() as calls:
+        actual = sepconv.conv2d(*tensors, **options, variant="naive")
+    assert [call.kernel for call in calls] == [kernel]
+    torch.testing.assert_close(actual, F.conv2d(*tensors, **options))
+
+
+@pytest.mark.parametrize("layer", ["depthwise", "pointwise"])
+def test_a_repeated_call_takes_its_shortcut(randn, monkeypatch, layer):
+    shape, options, _ = LAYERS[layer]
+    input, weight = randn(2, 4, 6, 7), randn(*shape)
+    first = sepconv.conv2d(input, weight, **options, variant="naive")
+    monkeypatch.delattr(shortcut, "route_for")
+    monkeypatch.delattr(shortcut, "convolve")
+    assert torch.equal(sepconv.conv2d(input, -weight, **options, variant="naive"), -first)
+    for groups in (2, 1.0, True):
+        arguments = {"input": input, "weight": weight, **options, "groups": groups}
+        ours = outcome(sepconv.conv2d, {**arguments, "variant": "naive"})
+        assert ours == outcome(F.conv2d, arguments)
 
 
 def outcome(convolve, arguments):

@@ -1,5 +1,6 @@
 """A repeated call skips the checks, and still notices everything that has changed."""
 
+import itertools
 import os
 
 import numpy as np
@@ -97,6 +98,25 @@ def test_an_argument_changed_in_place_is_read_again(tensors):
 def test_one_functions_shortcut_does_not_serve_another(tensors):
     with pytest.raises(TypeError, match="expected a tensor"):
         sepconv.separable_conv2d(*tensors, None)
+
+
+def test_a_tensor_that_starts_to_require_grad_is_noticed(tensors):
+    input, weight = tensors
+    for requires_grad, enabled in itertools.product((False, True, False), (False, True)):
+        with torch.set_grad_enabled(enabled):
+            output = sepconv.depthwise_conv2d(input, weight.requires_grad_(requires_grad))
+        assert output.requires_grad == (requires_grad and enabled)
+
+
+def test_every_placing_of_the_operands_has_its_own_key(randn):
+    dispatch.forget_routes()
+    inputs, weights, biases = randn(20), randn(20), randn(20)
+    for input_offset, weight_offset in itertools.product(range(4), repeat=2):
+        input = inputs[input_offset:][:4].view(1, 1, 2, 2)
+        weight = weights[weight_offset:][:1].view(1, 1, 1, 1)
+        for bias, residual in [(None, None), (biases[:1], None), (None, biases[:1]), (None, input)]:
+            sepconv.pointwise_conv2d(input, weight, bias, residual=residual, variant="torch")
+    assert len(dispatch.shortcuts) == 4 * 4 * 4
 
 
 def test_a_negated_or_unallocated_twin_is_handed_over(tensors):
