@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch._C import _get_tracing_state
 
 from sepconv.activations import check_activation
 from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
@@ -86,11 +87,12 @@ class DepthwiseConv2d(_Conv2d):
     def _prepare(self, input: Tensor) -> tuple[Tensor, Padding]:
         """The input and the zero padding that give this layer's result."""
         # The function would take fewer channels for a larger multiplier.
-        is_image = isinstance(input, Tensor) and input.dim() in (3, 4)
-        if is_image and not torch.jit.is_tracing() and input.shape[-3] != self.groups:
-            raise RuntimeError(
-                f"expected an input with {self.groups} channels, but got {tuple(input.shape)}"
-            )
+        if isinstance(input, Tensor) and _get_tracing_state() is None:
+            shape = input.shape
+            if len(shape) in (3, 4) and shape[-3] != self.groups:
+                raise RuntimeError(
+                    f"expected an input with {self.groups} channels, but got {tuple(shape)}"
+                )
         if self.padding_mode == "zeros":
             return input, self.padding
         return F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), (0, 0)
