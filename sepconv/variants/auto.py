@@ -16,7 +16,8 @@ BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
 # Neighbouring patches share so little that tiny ones lose nothing, and cuDNN is at the floor here.
 STRIDED_NHWC_BRIEF_MULTIPLY_ADDS = 250_000
 BANDED_WIDTH = 5  # a narrower filter makes a matrix that is nearly all zeros
-BANDED_TAPS = 20  # for each input
+BANDED_TAPS = 24  # for each input
+ROW_BANDED_TAPS = 20  # a filter of one row takes a single pass
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 
 NARROW_CHANNELS = 32  # matrix libraries serve such a short sum badly
@@ -69,8 +70,10 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     taps_per_input = problem.multiplier * problem.depthwise.taps / (rows.stride * cols.stride)
     if problem.channels_last and not is_sequences(problem):
         pays = taps_per_input >= NHWC_BANDED_TAPS
-    else:  # `register` leaves out the padding of a tiny plane
-        pays = taps_per_input >= (NHWC_BANDED_TAPS if covers(problem, 7, 7) else BANDED_TAPS)
+    elif covers(problem, 7, 7):  # `register` leaves out the padding of a tiny plane
+        pays = taps_per_input >= NHWC_BANDED_TAPS
+    else:
+        pays = taps_per_input >= (ROW_BANDED_TAPS if rows.taps == 1 else BANDED_TAPS)
     # Only this variant reads one layout and writes the other in whole vectors.
     pays = (pays and cols.taps >= BANDED_WIDTH) or problem.changes_layout
     variant = tensorcore.VARIANT
