@@ -21,6 +21,11 @@ __device__ constexpr int common_divisor(int a, int b) {
   return b == 0 ? a : common_divisor(b, a % b);
 }
 
+// The largest power of two that is at most `number`, or 1
+__device__ constexpr int power_of_two_below(int number) {
+  return number < 2 ? 1 : 2 * power_of_two_below(number / 2);
+}
+
 SEPCONV_DEVICE bool within(int index, int size) { return u32(index) < u32(size); }
 
 // Division by a number known only at launch: a multiplication for dividends below 2^31.
@@ -105,10 +110,15 @@ struct Call {
   }
 
   template <class Config>
-  SEPCONV_DEVICE auto tap(int mid_channel, int row, int col) const {
+  SEPCONV_DEVICE auto tap_address(int mid_channel, int row, int col) const {
     const auto filter = Global<typename Config::Value>{data.depthwise_weight} +
                         mid_channel * strides.depthwise_weight;
-    return (filter + (row * i64(Config::kTapRowStride) + col * i64(Config::kTapColStride))).load();
+    return filter + (row * i64(Config::kTapRowStride) + col * i64(Config::kTapColStride));
+  }
+
+  template <class Config>
+  SEPCONV_DEVICE auto tap(int mid_channel, int row, int col) const {
+    return tap_address<Config>(mid_channel, row, col).load();
   }
 
   SEPCONV_DEVICE int source_channel(int mid_channel) const {

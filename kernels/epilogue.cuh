@@ -14,7 +14,7 @@ SEPCONV_DEVICE Real activate(Real x) {
   } else if constexpr (kActivation == Activation::kRelu6) {
     return at_most(at_least(x, Real(0)), Real(6));
   } else if constexpr (kActivation == Activation::kHardswish) {
-    return x * (activate<Activation::kRelu6>(x + 3) * Real(1.0 / 6));
+    return x * saturate(x * Real(1.0 / 6) + Real(0.5));
   } else if constexpr (kActivation == Activation::kSilu) {
     return x * logistic(x);
   } else if constexpr (kActivation == Activation::kGelu) {
@@ -22,6 +22,30 @@ SEPCONV_DEVICE Real activate(Real x) {
     return x * Real(0.5) * (1 + error_function(x * kRootOfHalf));
   } else {
     return x;
+  }
+}
+
+// Activates kCount sums and rounds them to Value. A clamp commutes with rounding, so it may take
+// 16-bit values in pairs.
+template <class Config, Activation kActivation, int kCount>
+SEPCONV_DEVICE auto activate_and_pack(const float* sums) {
+  using Value = typename Config::Value;
+  constexpr bool kClampsPairs =
+      Config::kTensorCores && sizeof(Value) == 2 &&
+      (kActivation == Activation::kRelu || kActivation == Activation::kRelu6);
+  if constexpr (kClampsPairs) {
+    Bits<2 * kCount> bits;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const u32 pair = pack_rectified_pair(Value{}, sums[i], kCount > 1 ? sums[i + 1] : 0.0f);
+      bits.word[i / 2] = kActivation == Activation::kRelu6 ? pair_at_most(Value{}, pair, 6) : pair;
+    }
+    return bits;
+  } else {
+    float values[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = activate<kActivation>(sums[i]);
+    return pack<Value, kCount>(values);
   }
 }
 

@@ -42,13 +42,6 @@ SEPCONV_DEVICE Bits<sizeof(Value) * kCount> pack(const Sum<Value>* values) {
   return bits;
 }
 
-// What a value becomes when it is stored as Value and loaded again.
-template <class Value>
-SEPCONV_DEVICE Sum<Value> round_to(Sum<Value> value) {
-  unpack<Value, 1>(pack<Value, 1>(&value), &value);
-  return value;
-}
-
 template <class Value, class Address, class OffsetType>
 struct Pointer {
   using Offset = OffsetType;

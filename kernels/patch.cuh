@@ -12,8 +12,11 @@
 
 namespace sepconv {
 
-template <class Pointer>
+// A plane that kHoldsPadding is never left, so its loads need no checks.
+template <class Pointer, bool kHoldsPadding = false>
 struct Plane {
+  static constexpr bool kIsPadded = kHoldsPadding;
+
   Pointer origin;
   typename Pointer::Offset row_stride, col_stride;
   int height, width;
@@ -40,10 +43,10 @@ struct Line {
 
   SEPCONV_DEVICE float at(int col, int lane) const { return values[(kLead + col) * kLanes + lane]; }
 
-  template <class Pointer>
-  SEPCONV_DEVICE void load(const Plane<Pointer>& plane, int top, int first_col, int down = 0) {
+  template <class Source>
+  SEPCONV_DEVICE void load(const Source& plane, int top, int first_col, int down = 0) {
     const int aligned_col = first_col - kLead;
-    const Pointer corner =
+    const auto corner =
         (plane.origin + top * plane.row_stride + aligned_col * plane.col_stride).base();
     load_from<0>(plane, (corner + down * plane.row_stride).base(), within(top + down, plane.height),
                  aligned_col);
@@ -57,13 +60,13 @@ struct Line {
     return width;
   }
 
-  template <int kSlot, class Pointer>
-  SEPCONV_DEVICE void load_from(const Plane<Pointer>& plane, Pointer start, bool is_row, int col) {
+  template <int kSlot, class Source, class Pointer>
+  SEPCONV_DEVICE void load_from(const Source& plane, Pointer start, bool is_row, int col) {
     if constexpr (kSlot < kEnd) {
       constexpr int kFirst = larger(kSlot, kLead), kLast = smaller(kSlot + kVector, kEnd) - 1;
       constexpr int kWidth = covering_width(kFirst, kLast);
       constexpr int kStart = kFirst / kWidth * kWidth;
-      const bool inside = is_row & within(col + kSlot * kStep, plane.width);
+      const bool inside = Source::kIsPadded || (is_row & within(col + kSlot * kStep, plane.width));
       (start + kStart * kStep * plane.col_stride)
           .template load_or_zero<kWidth * kLanes>(inside, &values[kStart * kLanes]);
       load_from<kSlot + kVector>(plane, start, is_row, col);
@@ -87,8 +90,8 @@ struct Patch {
 
   // `top` and `left` place the first output's window in the plane; tap(lane, row, col) reads the
   // filter. Only one block of taps is unrolled, which bounds code size and registers.
-  template <class Pointer, class Tap>
-  SEPCONV_DEVICE void convolve(const Plane<Pointer>& plane, int top, int left, Tap tap) {
+  template <class Source, class Tap>
+  SEPCONV_DEVICE void convolve(const Source& plane, int top, int left, Tap tap) {
     static_assert(Config::kFilterHeight % Config::kTapRows == 0);
     static_assert(Config::kFilterWidth % Config::kTapCols == 0);
     static_assert(Config::kLoadVector == 1 || Config::kTapCols == Config::kFilterWidth);
@@ -171,8 +174,8 @@ struct Patch {
     return {first, first + count};
   }
 
-  template <class Pointer, class Tap>
-  SEPCONV_DEVICE void add_tap_block(const Plane<Pointer>& plane, int top, int left, Tap tap) {
+  template <class Source, class Tap>
+  SEPCONV_DEVICE void add_tap_block(const Source& plane, int top, int left, Tap tap) {
     constexpr int kTapRows = Config::kTapRows, kTapCols = Config::kTapCols;
     float taps[kTapRows][kTapCols * kLanes];
 

@@ -1,24 +1,99 @@
-// A pointwise layer is the block product with its input copied as it is. On tensor cores memory
-// bandwidth is the limit for narrow layers; on CUDA cores, and for wide layers, arithmetic is.
+// A pointwise layer is the block product with its input copied as it lies. A tile is a run of
+// pixels that may cross rows and images, so small planes waste no threads. Memory bandwidth is the
+// limit for narrow layers; on CUDA cores, and for wide layers, arithmetic is.
 #include "block_product.cuh"
-#include "patch.cuh"
 
 namespace sepconv {
 
 template <class Config>
-struct CopiedInput {
-  static constexpr int kCols = Config::kPatchCols;
+class CopiedInput {
+  using Shape = ProductShape<Config>;
+  using Value = typename Config::Value;
+  using Index = typename Config::Index;
 
-  static SEPCONV_DEVICE void produce(const Call& call, Position at, float (&values)[1][kCols]) {
-    Line<kCols, 0, Config::kLoadVector, 1> line;
-    line.load(input_plane<Config>(call, at.image, at.channel), at.row, at.col);
-#pragma unroll
-    for (int col = 0; col < kCols; ++col) values[0][col] = line.at(col, 0);
+ public:
+  using Tiling = Grid;                                // of pixels
+  static constexpr int kStages = Config::kDepth + 1;  // the product reads the copy itself
+
+  SEPCONV_DEVICE CopiedInput(const Call& call, const Grid& pixels, int)
+      : call_(call), pixels_(pixels) {}
+
+  SEPCONV_DEVICE void start_bulk_copy(int counter, const TensorMap& map, Index tile, int chunk,
+                                      int stage) const {
+    copy_box_async(counter, stage, Shape::kPixels * Shape::kInputPitch, map,
+                   {chunk * Shape::kChunkChannels, int(tile * Shape::kPixels), 0, 0});
   }
 
-  static SEPCONV_DEVICE void prefetch(const Call& call, Position at) {
-    prefetch_if(true, call.input<typename Config::Value>(at).address);
+  SEPCONV_DEVICE void start_copy(Index tile, int chunk, int stage) const {
+    if constexpr (Config::kPlanarInputs) {
+      copy_planes(tile, chunk * Shape::kChunkChannels, stage);
+    } else if constexpr (!Config::kBulkSource) {
+      copy_pixels(tile, chunk * Shape::kChunkChannels, stage);
+    }
   }
+
+  SEPCONV_DEVICE int produce(Index, int, int stage) const { return stage; }
+  SEPCONV_DEVICE int last_slot() const { return Shape::kPixels - 1; }
+
+  SEPCONV_DEVICE auto locator(Index tile) const {
+    return [=, &pixels = pixels_](int slot) {
+      Index index = tile * Shape::kPixels + slot;
+      Pixel pixel = {{}, index < Index(pixels.count)};
+      pixel.at.col = pixels.cols.peel(index);
+      pixel.at.row = pixels.rows.peel(index);
+      pixel.at.image = int(index);
+      return pixel;
+    };
+  }
+
+ private:
+  static constexpr int kVector = Config::kCopyVector, kBytes = kVector * Shape::kSize;
+
+  // A thread keeps to one vector of channels. All pixels are evenly spaced.
+  SEPCONV_DEVICE void copy_pixels(Index tile, int first_channel, int stage) const {
+    constexpr int kPieces = Shape::kChunkChannels / kVector;
+    constexpr int kStep =
+        common_divisor(Shape::kPixels, power_of_two_below(Shape::kThreads / kPieces));
+    share_out<kStep * kPieces, Shape::kThreads>(Shape::thread(), [&](u32 item) {
+      const int slot = item / kPieces, piece = item % kPieces;
+      const int channel = first_channel + piece * kVector;
+      const Index first = tile * Shape::kPixels;
+      const int pixels = smaller(Index(pixels_.count) - first, Index(Shape::kPixels));
+      const i64 pitch = call_.strides.input.col;
+      const Strip strip = {
+          stage + slot * Shape::kInputPitch + piece * kBytes,
+          kStep * Shape::kInputPitch,
+          (Global<Value>{call_.data.input} + (i64(first + slot) * pitch + channel)).address,
+          pitch * (kStep * Shape::kSize),
+          0,
+          channel < call_.mid_channels ? int(u32(pixels - slot + kStep - 1) / kStep) : 0};
+      strip.start<kBytes, smaller(Shape::kPixels / kStep, 16)>(Shape::kPixels / kStep);
+    });
+  }
+
+  // A thread keeps to one vector of pixels.
+  SEPCONV_DEVICE void copy_planes(Index tile, int first_channel, int stage) const {
+    constexpr int kPieces = Shape::kPixels / kVector;
+    constexpr int kStep =
+        common_divisor(Shape::kChunkChannels, power_of_two_below(Shape::kThreads / kPieces));
+    constexpr int kCount = Shape::kChunkChannels / kStep;
+    share_out<kStep * kPieces, Shape::kThreads>(Shape::thread(), [&](u32 item) {
+      const int channel = item / kPieces, piece = item % kPieces;
+      Pixel pixel = locator(tile)(piece * kVector);
+      pixel.at.channel = first_channel + channel;
+      const int channels = call_.mid_channels - pixel.at.channel;
+      const Strip strip = {stage + channel * Shape::kInputPitch + piece * kBytes,
+                           kStep * Shape::kInputPitch,
+                           call_.input<Value>(pixel.at).address,
+                           call_.strides.input.channel * (kStep * Shape::kSize),
+                           0,
+                           pixel.is_output ? int(u32(channels + kStep - 1) / kStep) : 0};
+      strip.start<kBytes, smaller(kCount, 16)>(kCount);
+    });
+  }
+
+  const Call& call_;
+  const Grid& pixels_;
 };
 
 template <class Config>

@@ -105,7 +105,33 @@ SEPCONV_DEVICE float at_most(float x, float high) {
 }
 #endif
 
-SEPCONV_DEVICE float logistic(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+// pack_pair() of the values clamped at zero, and at_most() on both halves. They need sm_80.
+#define SEPCONV_DEFINE_PAIRS(Value, type)                                                   \
+  SEPCONV_DEVICE u32 pack_rectified_pair(Value, float low, float high) {                    \
+    u32 pair;                                                                               \
+    asm("cvt.rn.relu." type ".f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));         \
+    return pair;                                                                            \
+  }                                                                                         \
+  SEPCONV_DEVICE u32 pair_at_most(Value, u32 pair, float high) {                            \
+    asm("min.NaN." type " %0, %0, %1;" : "+r"(pair) : "r"(pack_pair(Value{}, high, high))); \
+    return pair;                                                                            \
+  }
+SEPCONV_DEFINE_PAIRS(Half, "f16x2")
+SEPCONV_DEFINE_PAIRS(BFloat16, "bf16x2")
+#undef SEPCONV_DEFINE_PAIRS
+
+// Clamps to [0, 1] within the instruction before it. A NaN becomes 0.
+SEPCONV_DEVICE float saturate(float x) { return __saturatef(x); }
+SEPCONV_DEVICE double saturate(double x) { return fmin(fmax(x, 0.0), 1.0); }
+
+// Subnormal steps are flushed, which saves half the instructions and is lost beside the 1.
+SEPCONV_DEVICE float logistic(float x) {
+  constexpr float kLog2E = 1.4426950408889634f;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * -kLog2E));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(1.0f + x));
+  return x;
+}
+
 SEPCONV_DEVICE double logistic(double x) { return 1.0 / (1.0 + exp(-x)); }
 SEPCONV_DEVICE float error_function(float x) { return erff(x); }
 SEPCONV_DEVICE double error_function(double x) { return erf(x); }
@@ -179,15 +205,9 @@ SEPCONV_DEVICE void write_if(bool wanted, char* address, Bits<kBytes> bits) {
   }
 }
 
-// Asks for the address to be brought into the L2 cache.
-SEPCONV_DEVICE void prefetch_if(bool wanted, const char* address) {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(address),
-               "r"(u32(wanted)));
-}
-
 // Shared memory, addressed by byte offset.
 
-extern __shared__ __align__(16) char shared_bytes[];
+extern __shared__ __align__(1024) char shared_bytes[];
 
 template <int kBytes>
 SEPCONV_DEVICE Bits<kBytes> read(int offset) {
@@ -233,6 +253,87 @@ SEPCONV_DEVICE void wait_for_copies() {
 #endif
 }
 
+// The same, but it writes zeros and reads nothing unless `wanted`.
+template <int kBytes>
+SEPCONV_DEVICE void copy_or_zero_async(bool wanted, int offset, const char* address) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kBytes == kVectorBytes) {
+    asm volatile(
+        "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(
+            shared_address(offset)),
+        "l"(address), "r"(u32(wanted))
+        : "memory");
+  } else {
+    asm volatile(
+        "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p;}" ::"r"(
+            shared_address(offset)),
+        "l"(address), "r"(u32(wanted)), "n"(kBytes)
+        : "memory");
+  }
+#else
+  write_if(true, offset, read_or_zero<kBytes>(wanted, address));
+#endif
+}
+
+// Makes a group of the copies that this thread has started since its last group.
+SEPCONV_DEVICE void close_copy_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of this thread's groups but the newest kPending.
+template <int kPending>
+SEPCONV_DEVICE void wait_for_copy_groups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+// Bulk copies (sm_90). One thread starts them and waits for them, through a counter of 8 bytes in
+// shared memory. Other threads see the data after the next barrier.
+
+// The driver's description of a tensor and of the box that one copy takes from it
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+
+template <int kCounters>
+SEPCONV_DEVICE void reset_bulk_counters(int first) {
+#pragma unroll
+  for (int i = 0; i < kCounters; ++i) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(first + 8 * i)));
+  }
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// The box has `bytes` and starts at `corner`, innermost axis first. Outside the tensor it is zeros.
+SEPCONV_DEVICE void copy_box_async(int counter, int offset, int bytes, const TensorMap& map,
+                                   const int (&corner)[4]) {
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %2;"
+      "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
+      " [%1], [%3, {%4, %5, %6, %7}], [%0];" ::"r"(shared_address(counter)),
+      "r"(shared_address(offset)), "r"(bytes), "l"(&map), "r"(corner[0]), "r"(corner[1]),
+      "r"(corner[2]), "r"(corner[3])
+      : "memory");
+}
+
+// Ends a counter's round of copies.
+SEPCONV_DEVICE void close_bulk_round(int counter) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(counter))
+               : "memory");
+}
+
+// `parity` is that of the round's number, counted from 0.
+SEPCONV_DEVICE void wait_for_bulk_round(int counter, int parity) {
+  asm volatile(
+      "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
+      "again;}" ::"r"(shared_address(counter)),
+      "r"(parity)
+      : "memory");
+}
+
 // Tensor cores (sm_80). Every lane of the warp must take part.
 
 // Lanes 8i to 8i + 7 name the 16-byte rows of matrix i; lane l receives word l % 4 of row l / 4.
@@ -251,9 +352,17 @@ SEPCONV_DEVICE void load_matrices(u32 (&words)[2], int row_offset) {
                : "memory");
 }
 
+// Four matrices of 16-bit values, each transposed.
+SEPCONV_DEVICE void load_transposed_matrices(u32 (&words)[4], int row_offset) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row_offset))
+               : "memory");
+}
+
 // sums (16 x 8) += a (16 rows of 8 words) * b (8 words by 8 columns), in PTX's fragment layout.
 #define SEPCONV_DEFINE_MMA(Operand, instruction)                                                \
-  SEPCONV_DEVICE void multiply_tiles(Operand, float (&sums)[4], const u32(&a)[4], u32 b_low,    \
+  SEPCONV_DEVICE void multiply_tiles(Operand, float* sums, const u32(&a)[4], u32 b_low,         \
                                      u32 b_high) {                                              \
     asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                   \
@@ -274,5 +383,84 @@ SEPCONV_DEFINE_MMA(BFloat16, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f3
 SEPCONV_DEFINE_MMA(Half, "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32")
 SEPCONV_DEFINE_MMA(BFloat16, "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32")
 #undef SEPCONV_DEFINE_MMA
+
+// Warpgroup products (sm_90a). Four neighbouring warps must take part. They run in the background,
+// from begin_group_products() to finish_group_products(), and their registers are out of use.
+
+// Must come between a thread's writes of an operand and the barrier before a product reads it.
+SEPCONV_DEVICE void publish_to_group_products() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Keeps the compiler from moving a use of these registers across a product's start or end.
+template <int kCount>
+SEPCONV_DEVICE void hold(float (&sums)[kCount]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+template <int kCount>
+SEPCONV_DEVICE void hold(u32 (&words)[kCount]) {
+#pragma unroll
+  for (u32& word : words) asm volatile("" : "+r"(word)::"memory");
+}
+
+SEPCONV_DEVICE void begin_group_products() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+SEPCONV_DEVICE void close_group_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+SEPCONV_DEVICE void finish_group_products() {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+
+SEPCONV_DEVICE u64 describe_swizzled(int rows, int offset) {
+  constexpr u64 kEightRows = 8 * kSwizzledRowBytes / kVectorBytes, kSwizzle128 = 1;
+  const u32 start = (shared_address(rows) / kVectorBytes & 0x3fff) + offset / kVectorBytes;
+  return kSwizzle128 << 62 | kEightRows << 32 | start;
+}
+
+// Each warp does multiply_tiles() for kColumns columns, with four sums for every eight. The
+// columns of b are swizzled rows in shared memory, and the first one's eight words are `offset`
+// bytes into `rows`.
+#define SEPCONV_8_SUMS(i)                                                                    \
+  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]), "+f"(sums[i + 4]), \
+      "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define SEPCONV_FACTORS \
+  "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(describe_swizzled(rows, offset))
+#define SEPCONV_DEFINE_WGMMA(Operand, types, scales)                                              \
+  template <int kColumns>                                                                         \
+  SEPCONV_DEVICE void multiply_in_group(Operand, float* sums, const u32(&a)[4], int rows,         \
+                                        int offset) {                                             \
+    if constexpr (kColumns == 16) {                                                               \
+      asm volatile("wgmma.mma_async.sync.aligned.m64n16" types                                    \
+                   " {%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, " scales          \
+                   : SEPCONV_8_SUMS(0)                                                            \
+                   : SEPCONV_FACTORS);                                                            \
+    } else if constexpr (kColumns == 32) {                                                        \
+      asm volatile("wgmma.mma_async.sync.aligned.m64n32" types                                    \
+                   " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15},"     \
+                   " {%16, %17, %18, %19}, %20, " scales                                          \
+                   : SEPCONV_8_SUMS(0), SEPCONV_8_SUMS(8)                                         \
+                   : SEPCONV_FACTORS);                                                            \
+    } else {                                                                                      \
+      static_assert(kColumns == 64);                                                              \
+      asm volatile("wgmma.mma_async.sync.aligned.m64n64" types                                    \
+                   " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"      \
+                   " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29,"       \
+                   " %30, %31}, {%32, %33, %34, %35}, %36, " scales                               \
+                   : SEPCONV_8_SUMS(0), SEPCONV_8_SUMS(8), SEPCONV_8_SUMS(16), SEPCONV_8_SUMS(24) \
+                   : SEPCONV_FACTORS);                                                            \
+    }                                                                                             \
+  }
+SEPCONV_DEFINE_WGMMA(TensorFloat, "k8.f32.tf32.tf32", "1, 1, 1;")
+SEPCONV_DEFINE_WGMMA(Half, "k16.f32.f16.f16", "1, 1, 1, 0;")
+SEPCONV_DEFINE_WGMMA(BFloat16, "k16.f32.bf16.bf16", "1, 1, 1, 0;")
+#undef SEPCONV_DEFINE_WGMMA
+#undef SEPCONV_FACTORS
+#undef SEPCONV_8_SUMS
 
 }  // namespace sepconv

@@ -49,6 +49,12 @@ using Sum = Choose<sizeof(Value) == 2, float, Value>;
 constexpr int kWarpSize = 32;
 constexpr int kVectorBytes = 16;
 
+// The layout that warpgroup products read. Rows are 128 bytes, and a row's vectors are shuffled by
+// its number, so that the same vector of eight rows lies in eight different banks.
+constexpr int kSwizzledRowBytes = 128;
+
+__device__ constexpr int swizzled(int offset) { return offset ^ (offset >> 7 & 7) * kVectorBytes; }
+
 // Float bits to bfloat16 bits, ties to even, for processors with no instruction for it.
 __device__ constexpr u32 round_to_bfloat16(u32 bits) {
   const bool is_nan = (bits & 0x7fffffff) > 0x7f800000;

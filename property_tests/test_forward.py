@@ -5,6 +5,7 @@ import zlib
 import pytest
 from hypothesis import given, seed, settings
 
+from sepconv.tiling.products.launch import HOPPER_PATHS, TENSOR_CORE_PATHS
 from sepconv.variants import NAMES, VARIANTS
 from sepconv.verify.check import backend_of, check_case
 from sepconv.verify.strategies import cases_for, cases_reaching
@@ -54,10 +55,15 @@ def test_variant_matches_conv2d(variant, operator, device, guard, own_draws):
 @pytest.mark.parametrize(("variant", "operator", "kernel", "path"), EVERY_PATH)
 def test_every_kernel_and_path_is_run(variant, operator, kernel, path, device, guard, own_draws):
     """Hypothesis fails this test if it can draw no case that takes the path."""
+    limits = backend_of(device).limits
+    if (path in HOPPER_PATHS and not limits.has_warpgroups) or (
+        path in TENSOR_CORE_PATHS and not limits.has_tensor_cores
+    ):
+        pytest.skip("this GPU lacks the instructions")
 
     @own_draws
     @settings(max_examples=settings().max_examples // 4)
-    @given(cases_reaching(variant, operator, kernel, path, backend_of(device).limits))
+    @given(cases_reaching(variant, operator, kernel, path, limits))
     def check(case):
         (call,) = check_case(case, variant, device, guard)
         assert call.kernel == kernel.name

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from sepconv.tensor_map import TensorMap
+
 Constants = dict[str, int | bool | str]
 
 
@@ -16,11 +18,17 @@ class DeviceLimits:
     block_threads: int = 1024
     grid_blocks: int = 2**31 - 1
     name: str = ""  # of the GPU model; a device with none has no tuning table
+    plain_instructions: bool = False  # lets tests run other GPUs' kernels on a Hopper
 
     @property
     def has_tensor_cores(self) -> bool:
         """Whether it has the TF32, float16 and bfloat16 matrix instructions that we use."""
         return self.architecture >= 80
+
+    @property
+    def has_warpgroups(self) -> bool:
+        """Whether it has wgmma and bulk copies."""
+        return self.is_hopper and not self.plain_instructions
 
     @property
     def is_hopper(self) -> bool:
@@ -53,6 +61,7 @@ class Plan:
     arguments: bytes  # everything that follows the pointers
     paths: frozenset[str] = frozenset()
     tile: str = ""  # names a candidate of its kernel, whatever the batch; tuning tables store it
+    tensor_maps: tuple[TensorMap, ...] = ()  # the back end writes them among the arguments
 
     def exceeded_limit(self, limits: DeviceLimits) -> str | None:
         for what, needed, least, most in (

@@ -29,16 +29,29 @@ def dtype(variant):
 
 
 @pytest.fixture
-def run_test_kernel(monkeypatch):
-    """Launches tests/kernels/<name>.cu with a flat input and output."""
+def plan_test_kernel(monkeypatch):
+    """Plans a launch of tests/kernels/<name>.cu, whose template is <Name> unless one is given."""
 
-    def run(name, constants, input, output, blocks=1, threads=64, shared_bytes=0):
+    def plan(
+        name, constants, blocks=1, threads=64, shared_bytes=0, template="", tiling=b"", maps=()
+    ):
         file = f"{name}.cu"
         monkeypatch.setitem(kernel_files(), file, (HERE / "kernels" / file).read_text())
         unit = torch.empty(1, 1, 1, 1)
         unused = pack_call(describe(Operands(unit, unit), Options(), tf32=False))
-        kernel = Kernel(name, file, name.capitalize())
-        plan = Plan(kernel, constants, blocks, threads, shared_bytes, unused)
+        kernel = Kernel(name, file, template or name.capitalize())
+        arguments = unused + tiling
+        return Plan(kernel, constants, blocks, threads, shared_bytes, arguments, tensor_maps=maps)
+
+    return plan
+
+
+@pytest.fixture
+def run_test_kernel(plan_test_kernel):
+    """Launches tests/kernels/<name>.cu with a flat input and output."""
+
+    def run(name, constants, input, output, *shape, **launch):
+        plan = plan_test_kernel(name, constants, *shape, **launch)
         backend_of(input.device).load(plan)(Operands(input), output)
         return output
 

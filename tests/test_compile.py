@@ -83,7 +83,8 @@ def test_widely_dilated_filters(variant, operator, taps, dilation):
 
 def test_a_spill_is_seen():
     (workload,) = select_workloads(["kb86"])
-    plan = VARIANTS["fused"].plan(workload.problem("float32/nchw"), DeviceLimits())
+    device = DeviceLimits(plain_instructions=True)
+    plan = VARIANTS["fused"].plan(workload.problem("float32/nchw"), device)
     starved = replace(plan, constants=plan.constants | {"kMinBlocks": 8})
     assert spilled_bytes(instantiation(starved), 90) > 0
 

@@ -8,14 +8,17 @@ from hypothesis import strategies as st
 import sepconv
 from sepconv import BuildError, EmulatorFault
 from sepconv.plan import DeviceLimits
+from sepconv.tensor_map import MAP_BYTES, TensorMap
 from sepconv.verify.check import planning_for
+
+WHOLE_INPUT = TensorMap(0, 256, (64, 1, 1, 1), (4, 16, 16, 16), (64, 1, 1, 1), False, False)
 
 
 @pytest.fixture
 def reverse(run_test_kernel):
     def run(fault, input=None, **launch):
         input = torch.arange(64.0) if input is None else input
-        launch = {"shared_bytes": 512, **launch}
+        launch = {"shared_bytes": 512, "tiling": bytes(MAP_BYTES), "maps": (WHOLE_INPUT,), **launch}
         return run_test_kernel("broken", {"kFault": fault}, input, torch.empty(64), **launch)
 
     return run
@@ -38,6 +41,13 @@ def reverse(run_test_kernel):
         ("kNoWarpBarrier", "missing barrier"),
         ("kNoCopyWait", "missing copy wait"),
         ("kCopyWaitAfterBarrier", "missing (copy wait|barrier)"),
+        ("kPendingCopyGroup", "missing copy wait before the shared read"),
+        ("kNoBulkWait", "missing copy wait before the shared read"),
+        ("kOpenBulkRound", "thread 0: deadlock: the round is still open"),
+        ("kWrongBulkBytes", "size is not that of its box"),
+        ("kMisalignedBulkTarget", "misaligned bulk copy"),
+        ("kMisalignedBulkCorner", "misaligned bulk copy"),
+        ("kMisalignedGroupRows", "rows start within a group of eight"),
         ("kDivergentBarrier", "deadlock: 32 threads wait at a barrier"),
         ("kPartialWarp", "deadlock: .* 31 for their warp"),
         ("kSkippedOutput", "output element 9 was never written"),

@@ -4,7 +4,6 @@ import ctypes
 import struct
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,8 @@ from sepconv.plan import Plan
 from sepconv.runtime.backend import Launcher
 from sepconv.runtime.gpu_context import Context, checked
 from sepconv.runtime.gpu_functions import DEFAULT_STREAM, Function
+from sepconv.runtime.gpu_tensor_map import EncodedMap
+from sepconv.tensor_map import MAP_BYTES
 
 DRIVER_LIBRARY = "libcuda.so.1"
 # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
@@ -23,8 +24,13 @@ _CONFIG = struct.Struct("3I3IIP16x")
 class _Scratch:
     """The memory that a launch shares with the driver. It costs more to make than to fill."""
 
-    def __init__(self, arguments: bytes) -> None:
-        self.parameter = ctypes.create_string_buffer(bytes(POINTERS.size) + arguments)
+    def __init__(self, plan: Plan) -> None:
+        contents = bytes(POINTERS.size) + plan.arguments
+        memory = ctypes.create_string_buffer(len(contents) + MAP_BYTES)
+        aligned = -ctypes.addressof(memory) % MAP_BYTES  # as the tensor maps in it must be
+        self.parameter = (ctypes.c_char * len(contents)).from_buffer(memory, aligned)
+        self.parameter.raw = contents
+        self.maps = [EncodedMap(it, self.parameter, _driver()[0]) for it in plan.tensor_maps]
         self.table_address = ctypes.byref(ctypes.c_void_p(ctypes.addressof(self.parameter)))
         self.context = ctypes.c_void_p()
         self.context_address = ctypes.byref(self.context)
@@ -32,7 +38,8 @@ class _Scratch:
 
 def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
     """Threads may share one: a launch has its scratch to itself until the driver has copied it."""
-    get_context, launch_kernel = _entry_points()
+    holding, releasing = _driver()
+    get_context, launch_kernel = holding.cuCtxGetCurrent, releasing.cuLaunchKernelEx
     current_stream = torch._C._cuda_getCurrentRawStream
     index, our_context = context.index, int(context.handle)
     handle = ctypes.c_void_p.from_param(function.handle)  # converted once, not on every call
@@ -46,7 +53,7 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
         try:
             scratch = idle.pop()
         except IndexError:
-            scratch = _Scratch(plan.arguments)
+            scratch = _Scratch(plan)
         write_pointers(
             scratch.parameter,
             0,
@@ -63,20 +70,22 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
             function.will_run_on(stream)
             config = config_for(stream)
         # After a failed query, the scratch still holds an earlier launch's context.
-        if not get_context(scratch.context_address) and scratch.context.value == our_context:
-            status = launch_kernel(config, handle, scratch.table_address, None)
-        else:
+        if get_context(scratch.context_address) or scratch.context.value != our_context:
+            idle.append(scratch)
             with context.made_current():
-                status = launch_kernel(config, handle, scratch.table_address, None)
+                return launch(operands, output)
+        for tensor_map in scratch.maps:
+            tensor_map.update()
+        status = launch_kernel(config, handle, scratch.table_address, None)
         idle.append(scratch)
         if status:
             checked((status,))
+        return None
 
     return launch
 
 
 @cache
-def _entry_points() -> tuple[Any, Any]:
-    """A launch waits when the queue is full, so it alone releases the GIL."""
-    holding, releasing = ctypes.PyDLL(DRIVER_LIBRARY), ctypes.CDLL(DRIVER_LIBRARY)
-    return holding.cuCtxGetCurrent, releasing.cuLaunchKernelEx
+def _driver() -> tuple[ctypes.CDLL, ctypes.CDLL]:
+    """A launch waits when the queue is full, so it alone takes the one that releases the GIL."""
+    return ctypes.PyDLL(DRIVER_LIBRARY), ctypes.CDLL(DRIVER_LIBRARY)

@@ -11,6 +11,7 @@ from sepconv.runtime.cache import cached
 from sepconv.runtime.source import kernel_files
 
 _OPTIONS = ("--std=c++17",)
+_TARGETS = {90: "sm_90a"}  # which has the warpgroup products
 
 
 @cache
@@ -34,7 +35,8 @@ def compile_source(
     """Machine code and the compiler's log."""
     files = kernel_files()
     texts, names = [text.encode() for text in files.values()], [name.encode() for name in files]
-    options = [o.encode() for o in (*_OPTIONS, f"-arch=sm_{architecture}", *extra_options)]
+    target = _TARGETS.get(architecture, f"sm_{architecture}")
+    options = [o.encode() for o in (*_OPTIONS, f"-arch={target}", *extra_options)]
     (program,) = _checked(
         nvrtc.nvrtcCreateProgram(source.encode(), b"instantiation.cu", len(files), texts, names)
     )

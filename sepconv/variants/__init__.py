@@ -91,9 +91,11 @@ def plans_for_any_batch(problem: Problem, device: DeviceLimits) -> list[Plan]:
     # A depthwise call has one threshold. The other operators have several.
     between = range(BATCH_BITS, most.bit_length(), BATCH_BITS) if problem.pointwise else ()
     batches = (problem.input.shape[0], 1, *(2**bits for bits in between), most)
-    plans = (
-        it for batch in set(batches) for it in plans_of("auto", problem.with_batch(batch), device)
-    )
+    problems = [problem.with_batch(batch) for batch in set(batches)]
+    choices = [choose("auto", it, device) for it in problems]
+    plans = [choice.plan for choice in choices if choice and choice.plan]
+    if None in choices:  # each stage has thresholds of its own
+        plans += [it for stage in problem.stages() for it in plans_for_any_batch(stage, device)]
     return list({repr(plan.constants): plan for plan in plans}.values())
 
 

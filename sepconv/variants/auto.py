@@ -4,12 +4,16 @@ The thresholds come from timing each route beside PyTorch on an H100, at batch 1
 """
 
 import math
+from dataclasses import replace
 
 from sepconv.plan import DeviceLimits
-from sepconv.problem import Problem
+from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
+from sepconv.tiling.products import choice
+from sepconv.tiling.products.estimate import soft_maximum
+from sepconv.tiling.products.typical import typical
 from sepconv.tiling.tensorcore import is_sequences
-from sepconv.variants import register, tensorcore
+from sepconv.variants import fused, register, tensorcore
 from sepconv.variants.variant import Preference
 
 BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
@@ -20,16 +24,15 @@ BANDED_TAPS = 24  # for each input
 ROW_BANDED_TAPS = 20  # a filter of one row takes a single pass
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 
-NARROW_CHANNELS = 32  # matrix libraries serve such a short sum badly
-SHORT_SUM_CHANNELS = 64  # the product kernel sums these without a second trip to memory
-MAX_CHANNELS = 256  # past this the product is bound by arithmetic, where cuDNN is far ahead
-# Outputs saved from a pass through memory, on each multiprocessor, that repay one summed channel
-SAVED_OUTPUTS_PER_CHANNEL = 75
-MAX_FUSED_TAPS = 25
-BARE_FUSED_CHANNELS = 128  # of the output, when the intermediate is all that fusing saves
-# A fused block applies every tap of every channel in turn, so it needs many blocks beside it.
-TAPS_PER_PIXEL_IN_FLIGHT = 30
-BRIEF_BLOCK_TAPS = 9 * 64  # unless it is over sooner than Python could make a second call
+# For estimates of what the product kernels compete with, in bytes or multiply-adds a microsecond
+# on each multiprocessor
+BYTE_RATE = 22_000
+DEPTHWISE_RATE = 87_000
+CUDNN_RATES = {"16-bit": 2_600_000, "tf32": 1_200_000, "float32": 150_000}
+CUDNN_RAGGED_SLOWDOWN = 2  # on tensors that it cannot read in whole vectors
+LAUNCH_US = 2.5
+# A second launch, or a hand-over, costs the host time, so it must be clearly faster.
+MARGIN = 1.05
 
 
 def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
@@ -40,12 +43,23 @@ def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
         if _tensor_cores_pay(problem, device):
             return Preference("tensorcore", "the filter is large, or the layout changes")
         return Preference("register", "the fastest depthwise variant for this filter and type")
+    if refusal := fused.VARIANT.refusal(problem, device):
+        is_separable = problem.operator == "separable"
+        return (
+            None if is_separable else Preference("torch", f"fused cannot run this call: {refusal}")
+        )
+    # The choice rests on the typical call, so that it changes with the batch only where builds do.
+    like = typical(problem)
+    ours = choice.microseconds(like, device)
     if problem.operator == "separable":
-        pays = _fusing_pays(problem, device)
-        return Preference("fused", "one launch is faster than two") if pays else None
-    if reason := _why_pytorch_is_faster(problem, device):
-        return Preference("torch", reason)
-    return Preference("fused", "the layer is narrow, or has an epilogue to fuse")
+        first, second = like.stages()
+        pointwise = min(choice.microseconds(second, device), MARGIN * _cudnn_us(second, device))
+        if ours > MARGIN * (_depthwise_us(first, device) + pointwise):
+            return None
+        return Preference("fused", "one launch is faster than two", fused.plan_for_batch)
+    if ours > MARGIN * _cudnn_us(replace(like, pointwise=problem.pointwise), device):
+        return Preference("torch", "cuDNN is faster on a matrix product this wide")
+    return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
 
 
 def _is_brief(problem: Problem, device: DeviceLimits) -> bool:
@@ -68,9 +82,8 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
     taps_per_input = problem.multiplier * problem.depthwise.taps / (rows.stride * cols.stride)
-    if problem.channels_last and not is_sequences(problem):
-        pays = taps_per_input >= NHWC_BANDED_TAPS
-    elif covers(problem, 7, 7):  # `register` leaves out the padding of a tiny plane
+    is_tiny = covers(problem, 7, 7)  # `register` leaves out the padding of such a plane
+    if is_tiny or (problem.channels_last and not is_sequences(problem)):
         pays = taps_per_input >= NHWC_BANDED_TAPS
     else:
         pays = taps_per_input >= (ROW_BANDED_TAPS if rows.taps == 1 else BANDED_TAPS)
@@ -82,53 +95,21 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     return variant.plan(problem.with_batch(1), device).exceeded_limit(device) is None
 
 
-def _why_pytorch_is_faster(problem: Problem, device: DeviceLimits) -> str | None:
-    channels, out_channels = problem.input.shape[1], problem.output.shape[1]
-    passes, vectorised = _passes_saved(problem), _has_vector_stores(problem)
-    if passes == 0:
-        is_narrow = channels <= NARROW_CHANNELS and vectorised
-        return None if is_narrow else "cuDNN is at least as fast on a plain matrix product"
-    if not (vectorised or problem.channels_last or (passes > 1 and channels <= NARROW_CHANNELS)):
-        return "cuDNN is faster on planes with an odd number of pixels"
-    if channels <= SHORT_SUM_CHANNELS:
-        return None
-    if channels > MAX_CHANNELS or (problem.channels_last and channels > out_channels):
-        return "cuDNN is faster on a sum over this many channels"
-    if (
-        passes * problem.output.elements
-        < SAVED_OUTPUTS_PER_CHANNEL * channels * device.multiprocessors
-    ):
-        return "cuDNN is faster on a long sum with few outputs"
-    return None
+def _depthwise_us(problem: Problem, device: DeviceLimits) -> float:
+    work = (problem.bytes_moved / BYTE_RATE, problem.depthwise_multiply_adds / DEPTHWISE_RATE)
+    return LAUNCH_US + soft_maximum(*work) / device.multiprocessors
 
 
-def _fusing_pays(problem: Problem, device: DeviceLimits) -> bool:
-    assert problem.depthwise is not None
-    batch, out_channels, *plane = problem.output.shape
-    pixels_in_flight = batch * math.prod(plane) / device.multiprocessors
-    taps = problem.depthwise.taps
-    if taps > MAX_FUSED_TAPS:
-        return False
-    serial_taps = taps * problem.intermediate.shape[1]
-    if serial_taps > max(BRIEF_BLOCK_TAPS, TAPS_PER_PIXEL_IN_FLIGHT * pixels_in_flight):
-        return False
-    if _passes_saved(problem):
-        return out_channels <= MAX_CHANNELS and (
-            problem.channels_last or _has_vector_stores(problem)
-        )
-    if problem.channels_last:
-        return max(problem.intermediate.shape[1], out_channels) <= SHORT_SUM_CHANNELS
-    return out_channels <= BARE_FUSED_CHANNELS and _has_vector_stores(problem)
-
-
-def _passes_saved(problem: Problem) -> int:
-    """PyTorch goes over the output again for each of the bias, the residual and the activation."""
-    assert problem.pointwise is not None
-    steps = (problem.pointwise.bias, problem.pointwise.residual, problem.pointwise.activation)
-    return sum(step is not None for step in steps)
-
-
-def _has_vector_stores(problem: Problem) -> bool:
-    height, width = problem.output.shape[2:]
-    run = width if problem.depthwise else height * width
-    return not problem.channels_last and run % 2 == 0
+def _cudnn_us(problem: Problem, device: DeviceLimits) -> float:
+    """The product, and one more pass over the output if anything follows it, as when compiled."""
+    pointwise, input, size = problem.pointwise, problem.input, problem.element_bytes
+    assert pointwise is not None
+    kind = "16-bit" if size == 2 else "tf32" if pointwise.tf32 else "float32"
+    work = (problem.bytes_moved / BYTE_RATE, problem.pointwise_multiply_adds / CUDNN_RATES[kind])
+    us = LAUNCH_US + soft_maximum(*work) / device.multiprocessors
+    run = input.shape[1] if input.strides[1] == 1 else math.prod(input.shape[2:])
+    if run * size % VECTOR_BYTES and kind != "float32":
+        us *= CUDNN_RAGGED_SLOWDOWN
+    if pointwise.bias or pointwise.residual or pointwise.activation:
+        us += LAUNCH_US + 2 * problem.output.elements * size / BYTE_RATE / device.multiprocessors
+    return us

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from sepconv.plan import DeviceLimits, Kernel, Plan
 from sepconv.problem import Problem
-from sepconv.tiling import direct, flat, product, slab
+from sepconv.tiling import direct, flat, slab
 from sepconv.tiling.patch import FEW_TAPS, Patch, max_lanes
+from sepconv.tiling.products import choice, pointwise
 from sepconv.variants.variant import Variant
 
-POINTWISE = Kernel("register_pointwise", "pointwise.cu", "Pointwise", product.PATHS, tuned=True)
+POINTWISE = Kernel("register_pointwise", "pointwise.cu", "Pointwise", pointwise.PATHS, tuned=True)
 
 
 def plan(problem: Problem, device: DeviceLimits) -> Plan:
     if problem.pointwise:
-        tile = product.choose_tile(problem, device, tensor_cores=False)
-        return product.plan(POINTWISE, problem, device, tile, tensor_cores=False)
+        return next(choice.plans(POINTWISE, problem, device, "cuda_cores"))
     if flat_tile := flat.choose_tile(problem, device):
         return flat.plan(problem, device, flat_tile)
     if _stages_filters(problem, device):

@@ -32,6 +32,7 @@ class Case:
     data: Data = "normal"
     seed: int = 0
     small_device: bool = False  # plan for one multiprocessor with 64 KB of shared memory
+    plain_instructions: bool = False  # plan for a GPU without wgmma and bulk copies
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         batch, channels, *size = self.input_shape

@@ -79,6 +79,7 @@ def plans_for(case: Case, variant: str, limits: DeviceLimits) -> list[Plan]:
 
 
 def limits_for(case: Case, limits: DeviceLimits) -> DeviceLimits:
+    limits = replace(limits, plain_instructions=case.plain_instructions)
     if not case.small_device:
         return limits
     return replace(

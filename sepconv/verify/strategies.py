@@ -112,6 +112,7 @@ def cases(
             data=data,
             seed=draw(st.integers(0, 2**16)),
             small_device=draw(st.booleans()),
+            plain_instructions=operator != "depthwise" and bool(draw(_mostly([0], [1]))),
         )
     )
 

@@ -19,6 +19,13 @@ enum Fault {
   kNoWarpBarrier,
   kNoCopyWait,
   kCopyWaitAfterBarrier,
+  kPendingCopyGroup,
+  kNoBulkWait,
+  kOpenBulkRound,
+  kWrongBulkBytes,
+  kMisalignedBulkTarget,
+  kMisalignedBulkCorner,
+  kMisalignedGroupRows,
   kDivergentBarrier,
   kPartialWarp,
   kSkippedOutput,
@@ -29,10 +36,12 @@ enum Fault {
 
 template <class Config>
 struct Broken {
-  struct Tiling {};
+  struct Tiling {
+    TensorMap map;  // its box is the whole input
+  };
   static constexpr int kMaxThreads = 64, kMinBlocks = 1;
 
-  static SEPCONV_DEVICE void run(const Call& call, Tiling) {
+  static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     constexpr Fault kFault = Config::kFault;
     const Global<float> input{call.data.input}, output{call.data.output};
     const Shared<float> copied{0}, stored = copied + 64;
@@ -61,6 +70,24 @@ struct Broken {
     if (kFault != kNoWarpBarrier) __syncwarp();
     (stored + me).store(1.0f);
 
+    copy_async<4>((copied + me).address, (input + me).address);
+    close_copy_group();
+    if (kFault != kPendingCopyGroup) close_copy_group();
+    wait_for_copy_groups<1>();
+    (copied + me).load();
+
+    __syncthreads();
+    if (me == 0) {
+      const int counter = stored.address, target = kFault == kMisalignedBulkTarget ? 16 : 0;
+      const int corner[4] = {kFault == kMisalignedBulkCorner};
+      reset_bulk_counters<1>(counter);
+      copy_box_async(counter, target, kFault == kWrongBulkBytes ? 128 : 256, tiling.map, corner);
+      if (kFault != kOpenBulkRound) close_bulk_round(counter);
+      if (kFault != kNoBulkWait) wait_for_bulk_round(counter, 0);
+    }
+    __syncthreads();
+    (copied + me).load();
+
     if (kFault == kReadPastEnd) (input + me + 1).load();
     if (kFault == kReadBeforeStart) (input + (me - 1)).load();
     if (kFault == kWriteToInput) (input + me).store(0.0f);
@@ -72,6 +99,10 @@ struct Broken {
     if (kFault == kPartialWarp && me != 7) {
       u32 words[4];
       load_matrices(words, 0);
+    }
+    if (kFault == kMisalignedGroupRows) {
+      float sums[8] = {};
+      multiply_in_group<16>(Half{}, sums, {0, 0, 0, 0}, kSwizzledRowBytes, 0);
     }
     if (kFault == kSkippedOutput && me == 9) return;
     (output + (kFault == kSharedOutput ? me / 2 : me + (kFault == kWritePastEnd))).store(result);

@@ -6,10 +6,13 @@ namespace sepconv {
 enum Primitive {
   kConvert,
   kClamp,
+  kRectify,
   kCurves,
   kMemory,
   kShortCopies,
+  kCopyGroups,
   kLoadMatrices,
+  kLoadTransposed,
   kMultiply,
   kShortMultiply
 };
@@ -33,15 +36,21 @@ struct Probe {
       out[2] = as_bits(half_to_float(in[2]));
       out[3] = as_bits(tf32(x));
     } else if constexpr (Config::kPrimitive == kClamp) {
-      out[0] = out[1] = as_bits(at_least(x, 1.0f));
-      out[2] = out[3] = as_bits(at_most(x, 6.0f));
+      out[0] = as_bits(at_least(x, 1.0f));
+      out[1] = as_bits(at_most(x, 6.0f));
+      out[2] = as_bits(saturate(x));
+      out[3] = as_bits(float(saturate(double(x))));
+    } else if constexpr (Config::kPrimitive == kRectify) {
+      out[0] = pack_rectified_pair(Half{}, x, y);
+      out[1] = pair_at_most(Half{}, in[2], 6.0f);
+      out[2] = pack_rectified_pair(BFloat16{}, x, y);
+      out[3] = pair_at_most(BFloat16{}, in[2], 6.0f);
     } else if constexpr (Config::kPrimitive == kCurves) {
       out[0] = as_bits(logistic(x));
       out[1] = as_bits(error_function(x));
       out[2] = as_bits(float(logistic(double(x))));
       out[3] = as_bits(float(error_function(double(x))));
     } else if constexpr (Config::kPrimitive == kMemory) {
-      prefetch_if(lane % 2 != 0, input.address);
       copy_async(lane * kVectorBytes, input.address);
       wait_for_copies();
       __syncthreads();  // every lane's copy has landed
@@ -53,6 +62,21 @@ struct Probe {
       wait_for_copies();
       for (int i = 0; i < 3; ++i) out[i] = (Shared<u32>{lane * kVectorBytes} + i).load();
       out[3] = select_bytes(in[0], in[1], 0x7632 ^ lane % 8);
+    } else if constexpr (Config::kPrimitive == kCopyGroups) {
+      const Shared<u32> older{2 * lane * kVectorBytes}, newer = older + 4;
+      older.store<4>(in);  // so that zeros must be written
+      newer.store<4>(in);
+      __syncthreads();  // the stores come before the copies
+      copy_or_zero_async<16>(lane % 3 != 0, older.address,
+                             (input + 4 * ((lane ^ 1) - lane)).address);
+      close_copy_group();
+      copy_or_zero_async<8>(lane % 5 != 0, newer.address, (input + 2).address);
+      copy_or_zero_async<4>(lane % 7 != 0, (newer + 2).address, (input + 1).address);
+      close_copy_group();
+      wait_for_copy_groups<1>();
+      out[3] = (older + lane % 4).load();
+      wait_for_copy_groups<0>();
+      for (int i = 0; i < 3; ++i) out[i] = (newer + i).load();
     } else if constexpr (Config::kPrimitive == kShortMultiply) {
       Shared<u32>{lane * kVectorBytes}.store<4>(in);
       __syncthreads();  // every row is stored
@@ -65,6 +89,10 @@ struct Probe {
       Shared<u32>{lane * kVectorBytes}.store<4>(in);
       __syncthreads();  // every row is stored
       load_matrices(out, (lane ^ 5) * kVectorBytes);
+    } else if constexpr (Config::kPrimitive == kLoadTransposed) {
+      Shared<u32>{lane * kVectorBytes}.store<4>(in);
+      __syncthreads();  // every row is stored
+      load_transposed_matrices(out, (lane ^ 5) * kVectorBytes);
     } else {
       float sums[4] = {1, 2, 3, float(lane)};
       multiply_tiles(Operand{}, sums, in, in[3], in[1]);

@@ -1,6 +1,7 @@
 """Launches plans on the emulated GPU."""
 
 import ctypes
+import struct
 import threading
 import weakref
 import zlib
@@ -22,6 +23,7 @@ _HERE = Path(__file__).parent
 # An index past the end of a register array traps, and the trap becomes a fault.
 _KERNEL_FLAGS = "-fvisibility=hidden -fsanitize=bounds -fsanitize-undefined-trap-on-error"
 _STRUCT_PADDING = bytes(8)
+_TENSOR_MAP = struct.Struct("Q3q4q4q4i")
 _one_launch_at_a_time = threading.Lock()
 
 
@@ -66,7 +68,13 @@ class Emulator:
         def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
             given = (*operands, output)
             pointers = POINTERS.pack(*(0 if t is None else t.data_ptr() for t in given))
-            packed = pointers + plan.arguments + _STRUCT_PADDING
+            packed = ctypes.create_string_buffer(pointers + plan.arguments + _STRUCT_PADDING)
+            for it in plan.tensor_maps:
+                data = POINTERS.unpack(pointers)[it.operand]
+                traits = (it.strides[0], it.rounds_to_tf32, it.is_swizzled)
+                _TENSOR_MAP.pack_into(
+                    packed, it.offset, data, *traits, *it.sizes, *it.strides, *it.box
+                )
             tensors = [_describe(tensor) for tensor in given if tensor is not None]
             table = (_Tensor * len(tensors))(*tensors)
             with _one_launch_at_a_time:

@@ -2,6 +2,8 @@
 #include "checked_memory.h"
 
 #include <cstring>
+#include <deque>
+#include <map>
 #include <vector>
 
 #include "machine.h"
@@ -18,6 +20,7 @@ struct History {
   int writer = kNobody, reader = kNobody;
   int64_t written_in = -1, read_in = -1;
   int reading_warp = kNobody, warp_barriers = 0;  // which it had passed at its last read
+  int writers_warp_barriers = 0;
   bool awaits_copy = false;
 };
 
@@ -32,7 +35,8 @@ std::vector<bool> output_written;
 std::vector<int> warp_barriers_of_thread;
 std::vector<char> shared;
 std::vector<History> histories;
-std::vector<std::vector<Copy>> copies_of_thread;
+std::vector<std::deque<std::vector<Copy>>> copy_groups_of_thread;  // the last one is still open
+std::map<int, std::vector<Copy>> bulk_copies_of_counter;
 int64_t interval;  // counts barriers
 
 int64_t extent(const Tensor& tensor, int first_axis = 0) {
@@ -77,7 +81,9 @@ void check_shared(const char* access, int offset, int bytes) {
   for (int at = offset; at < offset + bytes; ++at) {
     const History& history = histories[at];
     if (history.awaits_copy) fault("missing copy wait before the %s of byte %d", access, at);
-    if (history.written_in == interval && history.writer != me) {
+    const bool warp_has_written = history.writer / kWarpSize == me / kWarpSize &&
+                                  history.writers_warp_barriers < warp_barriers_of_thread[me];
+    if (history.written_in == interval && history.writer != me && !warp_has_written) {
       fault("missing barrier: %s of byte %d races with thread %d's write", access, at,
             history.writer);
     }
@@ -95,7 +101,22 @@ void note_write(int offset, int bytes, bool awaits_copy) {
     }
     history.writer = me;
     history.written_in = interval;
+    history.writers_warp_barriers = warp_barriers_of_thread[me];
     history.awaits_copy = awaits_copy;
+  }
+}
+
+// A copy lands as late as it may: when its thread waits for it.
+Copy start_copy(int offset, int bytes) {
+  check_shared("shared write", offset, bytes);
+  note_write(offset, bytes, true);
+  return {offset, bytes, {}};
+}
+
+void land(const std::vector<Copy>& copies) {
+  for (const Copy& copy : copies) {
+    note_write(copy.offset, copy.size, false);
+    std::memcpy(&shared[copy.offset], copy.bytes, copy.size);
   }
 }
 
@@ -110,7 +131,8 @@ void begin_launch(const Tensor* tensors, int count, int shared_bytes) {
 
 void begin_block() {
   histories.assign(shared.size(), History{});
-  copies_of_thread.assign(block_size.x, {});
+  copy_groups_of_thread.assign(block_size.x, std::deque<std::vector<Copy>>(1));
+  bulk_copies_of_counter.clear();
   warp_barriers_of_thread.assign(block_size.x, 0);
 }
 
@@ -173,21 +195,28 @@ void write_shared(int offset, const void* from, int bytes) {
   std::memcpy(&shared[offset], from, bytes);
 }
 
-// A copy lands as late as it may: when its thread waits for it.
 void copy_async(int offset, const char* address, int bytes) {
-  check_shared("shared write", offset, bytes);
-  note_write(offset, bytes, true);
-  Copy copy{offset, bytes, {}};
-  read_global(address, copy.bytes, bytes);
-  copies_of_thread[thread_index.x].push_back(copy);
+  Copy copy = start_copy(offset, bytes);
+  if (address != nullptr) read_global(address, copy.bytes, bytes);
+  copy_groups_of_thread[thread_index.x].back().push_back(copy);
 }
 
-void wait_for_copies() {
-  for (const Copy& copy : copies_of_thread[thread_index.x]) {
-    note_write(copy.offset, copy.size, false);
-    std::memcpy(&shared[copy.offset], copy.bytes, copy.size);
-  }
-  copies_of_thread[thread_index.x].clear();
+void close_copy_group() { copy_groups_of_thread[thread_index.x].emplace_back(); }
+
+void wait_for_copy_groups(int pending) {
+  auto& groups = copy_groups_of_thread[thread_index.x];
+  for (; groups.size() > size_t(pending) + 1; groups.pop_front()) land(groups.front());
+}
+
+void copy_in_bulk(int counter, int offset, const void* sixteen_bytes) {
+  Copy copy = start_copy(offset, kLargestCopy);
+  std::memcpy(copy.bytes, sixteen_bytes, kLargestCopy);
+  bulk_copies_of_counter[counter].push_back(copy);
+}
+
+void wait_for_bulk_copies(int counter) {
+  land(bulk_copies_of_counter[counter]);
+  bulk_copies_of_counter.erase(counter);
 }
 
 }  // namespace sepconv::machine

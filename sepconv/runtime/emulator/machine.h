@@ -14,12 +14,15 @@ void read_global(const char* address, void* into, int bytes);
 void write_global(char* address, const void* from, int bytes);
 void read_shared(int offset, void* into, int bytes);
 void write_shared(int offset, const void* from, int bytes);
-void copy_async(int offset, const char* address, int bytes);
-void wait_for_copies();
+void copy_async(int offset, const char* address, int bytes);  // zeros, from a null address
+void close_copy_group();
+void wait_for_copy_groups(int pending);
+void copy_in_bulk(int counter, int offset, const void* sixteen_bytes);
+void wait_for_bulk_copies(int counter);
 
 void barrier();
 
-// Lets a lane overwrite shared memory that other lanes of its warp read before it.
+// A barrier for the lanes of one warp
 void warp_barrier();
 
 constexpr int kExchangeWords = 6;

@@ -79,6 +79,11 @@ inline float round_to_tf32(float value) {
   return as_float((as_bits(value) + (__builtin_isfinite(value) ? 0x1000 : 0)) & kTf32Mask);
 }
 
+inline u32 round_to_even_tf32(u32 bits) {
+  const bool is_nan = as_float(bits) != as_float(bits);
+  return (is_nan ? 0x7fffffff : bits + 0xfff + (bits >> 13 & 1)) & kTf32Mask;
+}
+
 template <class Real>
 Real at_least(Real x, Real low) {
   return x < low ? low : x;
@@ -87,6 +92,25 @@ Real at_least(Real x, Real low) {
 template <class Real>
 Real at_most(Real x, Real high) {
   return x > high ? high : x;
+}
+
+inline float low_half(Half, u32 pair) { return half_to_float(pair); }
+inline float low_half(BFloat16, u32 pair) { return as_float(pair << 16); }
+
+template <class Value>
+u32 pack_rectified_pair(Value type, float low, float high) {
+  return pack_pair(type, at_least(low, 0.0f), at_least(high, 0.0f));
+}
+
+template <class Value>
+u32 pair_at_most(Value type, u32 pair, float high) {
+  return pack_pair(type, at_most(low_half(type, pair), high),
+                   at_most(low_half(type, pair >> 16), high));
+}
+
+template <class Real>
+Real saturate(Real x) {
+  return x > 0 ? at_most(x, Real(1)) : 0;
 }
 
 inline float logistic(float x) { return 1 / (1 + __builtin_expf(-x)); }
@@ -125,14 +149,80 @@ void write_if(bool wanted, int offset, Bits<kBytes> bits) {
   if (wanted) machine::write_shared(offset, &bits, kBytes);
 }
 
-inline void prefetch_if(bool wanted, const char* address) { read_or_zero<2>(wanted, address); }
-
 template <int kBytes = kVectorBytes>
 void copy_async(int offset, const char* address) {
   machine::copy_async(offset, address, kBytes);
 }
 
-using machine::wait_for_copies;
+template <int kBytes>
+void copy_or_zero_async(bool wanted, int offset, const char* address) {
+  machine::copy_async(offset, wanted ? address : nullptr, kBytes);
+}
+
+using machine::close_copy_group;
+
+template <int kPending>
+void wait_for_copy_groups() {
+  machine::wait_for_copy_groups(kPending);
+}
+
+inline void wait_for_copies() {
+  close_copy_group();
+  wait_for_copy_groups<0>();
+}
+
+// Bulk copies. A counter holds the number of rounds that were closed.
+
+// Mirrors _TENSOR_MAP in backend.py. Strides are in bytes.
+struct alignas(64) TensorMap {
+  const char* data;
+  i64 element_bytes, rounds_to_tf32, is_swizzled, sizes[4], strides[4];
+  int box[4];
+};
+
+template <int kCounters>
+void reset_bulk_counters(int first) {
+  for (int i = 0; i < kCounters; ++i) write_if(true, first + 8 * i, Bits<8>{});
+}
+
+__attribute__((noinline)) inline void copy_box_async(int counter, int offset, int bytes,
+                                                     const TensorMap& map, const int (&corner)[4]) {
+  const int size = map.element_bytes;
+  if (bytes != map.box[0] * map.box[1] * map.box[2] * map.box[3] * size) {
+    machine::fault("a bulk copy's size is not that of its box");
+  }
+  const int row_bytes = map.box[0] * size;
+  if (map.is_swizzled ? row_bytes != kSwizzledRowBytes : row_bytes % kVectorBytes != 0) {
+    machine::fault("a bulk copy's rows are %d bytes", row_bytes);
+  }
+  if (offset % (kSwizzledRowBytes * (map.is_swizzled ? 8 : 1)) || corner[0] * size % kVectorBytes) {
+    machine::fault("misaligned bulk copy");
+  }
+  for (int at = 0; at < bytes; at += kVectorBytes) {
+    const char* address = map.data;
+    int inside = kVectorBytes;
+    for (int axis = 0, rest = at / size; axis < 4; rest /= map.box[axis++]) {
+      const i64 index = i64(corner[axis]) + rest % map.box[axis], left = map.sizes[axis] - index;
+      address += index * map.strides[axis];
+      if (axis == 0 && left * size < inside) inside = left * size;
+      if (index < 0 || left <= 0) inside = 0;
+    }
+    Bits<kVectorBytes> piece = {};
+    for (int i = 0; i < inside; i += size)
+      machine::read_global(address + i, (char*)&piece + i, size);
+    for (u32& word : piece.word) word = map.rounds_to_tf32 ? round_to_even_tf32(word) : word;
+    machine::copy_in_bulk(counter, map.is_swizzled ? swizzled(offset + at) : offset + at, &piece);
+  }
+}
+
+inline void close_bulk_round(int counter) {
+  write_if(true, counter, Bits<4>{{read<4>(counter).word[0] + 1}});
+}
+
+inline void wait_for_bulk_round(int counter, int parity) {
+  if (read<4>(counter).word[0] % 2 == parity) machine::fault("deadlock: the round is still open");
+  machine::wait_for_bulk_copies(counter);
+}
 
 // Tensor cores
 
@@ -144,39 +234,83 @@ __attribute__((noinline)) void load_matrices(u32 (&words)[kMatrices], int row_of
   for (int i = 0; i < kMatrices; ++i) words[i] = rows[8 * i + lane / 4][lane % 4];
 }
 
+__attribute__((noinline)) inline void load_transposed_matrices(u32 (&words)[4], int row_offset) {
+  const int lane = threadIdx.x % kWarpSize, col = lane / 4;
+  const auto row = read<kVectorBytes>(row_offset);
+  const auto* rows = machine::exchange({row.word[0], row.word[1], row.word[2], row.word[3]});
+  for (int i = 0; i < 4; ++i) {
+    const auto* pair = &rows[8 * i + lane % 4 * 2];
+    words[i] = select_bytes(pair[0][col / 2], pair[1][col / 2], col % 2 ? 0x7632 : 0x5410);
+  }
+}
+
 inline double dot(TensorFloat, u32 a, u32 b) {
   return double(as_float(a & kTf32Mask)) * as_float(b & kTf32Mask);
 }
 
-inline double dot(Half, u32 a, u32 b) {
-  return double(half_to_float(a)) * half_to_float(b) +
-         double(half_to_float(a >> 16)) * half_to_float(b >> 16);
+template <class Value>
+double dot(Value type, u32 a, u32 b) {
+  return double(low_half(type, a)) * low_half(type, b) +
+         double(low_half(type, a >> 16)) * low_half(type, b >> 16);
 }
 
-inline double dot(BFloat16, u32 a, u32 b) {
-  return double(as_float(a << 16)) * as_float(b << 16) +
-         double(as_float(a & 0xffff0000)) * as_float(b & 0xffff0000);
+// Adds this lane's four sums of a tile. The lanes' first four words are a.
+template <class Operand, class Column>
+void add_products(float* sums, const machine::LaneWords* lanes, Column column) {
+  const int lane = threadIdx.x % kWarpSize;
+  for (int side = 0; side < 2; ++side) {
+    u32 b[8];
+    column(lane % 4 * 2 + side, b);
+    for (int lower_half = 0; lower_half < 2; ++lower_half) {
+      double sum = sums[2 * lower_half + side];
+      for (int word = 0; word < 8; ++word) {
+        sum += dot(Operand{}, lanes[lane / 4 * 4 + word % 4][word / 4 * 2 + lower_half], b[word]);
+      }
+      sums[2 * lower_half + side] = float(sum);
+    }
+  }
 }
 
 template <class Operand>
-__attribute__((noinline)) void multiply_tiles(Operand, float (&sums)[4], const u32 (&a)[4],
-                                              u32 b_low, u32 b_high) {
+__attribute__((noinline)) void multiply_tiles(Operand, float* sums, const u32 (&a)[4], u32 b_low,
+                                              u32 b_high) {
   const auto* lanes = machine::exchange({a[0], a[1], a[2], a[3], b_low, b_high});
-  const int lane = threadIdx.x % kWarpSize;
-  for (int i = 0; i < 4; ++i) {
-    const int row = lane / 4, lower_half = i / 2, col = lane % 4 * 2 + i % 2;
-    double sum = sums[i];
-    for (int word = 0; word < 8; ++word) {
-      sum += dot(Operand{}, lanes[row * 4 + word % 4][word / 4 * 2 + lower_half],
-                 lanes[col * 4 + word % 4][4 + word / 4]);
-    }
-    sums[i] = float(sum);
-  }
+  add_products<Operand>(sums, lanes, [&](int col, u32* b) {
+    for (int word = 0; word < 8; ++word) b[word] = lanes[col * 4 + word % 4][4 + word / 4];
+  });
 }
 
 template <class Operand>
 void multiply_tiles(Operand, float (&sums)[4], const u32 (&a)[2], u32 b) {
   multiply_tiles(Operand{}, sums, {a[0], a[1], 0, 0}, b, 0);
+}
+
+// Warpgroup products. Here they are over at once, so only a GPU shows a missing fence or wait.
+
+inline void publish_to_group_products() {}
+inline void begin_group_products() {}
+inline void close_group_products() {}
+inline void finish_group_products() {}
+
+template <class Registers>
+void hold(Registers&) {}
+
+template <int kColumns, class Operand>
+__attribute__((noinline)) void multiply_in_group(Operand, float* sums, const u32 (&a)[4], int rows,
+                                                 int offset) {
+  offset += rows;
+  if (offset % (8 * kSwizzledRowBytes) >= kSwizzledRowBytes) {
+    machine::fault("a warpgroup product's rows start within a group of eight");
+  }
+  const auto* lanes = machine::exchange({a[0], a[1], a[2], a[3]});
+  for (int first = 0; first < kColumns; first += 8) {
+    add_products<Operand>(sums + first / 2, lanes, [&](int col, u32* b) {
+      for (int word = 0; word < 8; word += 4) {
+        const int at = offset + (first + col) * kSwizzledRowBytes + word * 4;
+        machine::read_shared(swizzled(at), b + word, kVectorBytes);
+      }
+    });
+  }
 }
 
 }  // namespace sepconv

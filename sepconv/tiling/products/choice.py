@@ -1,0 +1,39 @@
+"""From a call to its plans, in the order of their estimated times on a typical call."""
+
+import math
+from collections.abc import Iterator
+
+from sepconv.plan import DeviceLimits, Kernel, Plan
+from sepconv.problem import Problem
+from sepconv.tiling.products import pointwise, separable
+from sepconv.tiling.products.block import Engine, best_engine, modest_block
+from sepconv.tiling.products.typical import LARGE_BATCH, typical
+
+
+def plans(
+    kernel: Kernel,
+    problem: Problem,
+    device: DeviceLimits,
+    engine: Engine,
+    batch: int | None = LARGE_BATCH,
+) -> Iterator[Plan]:
+    """There is at least one. With a fixed `batch`, their builds serve any batch."""
+    like = typical(problem, batch)
+    if problem.depthwise is None:
+        for _, block in pointwise.ranked(like, device, engine):
+            plan = pointwise.plan(kernel, problem, device, block)
+            if plan.shared_bytes <= device.shared_bytes_for(block.resident):
+                yield plan
+        yield pointwise.plan(kernel, problem, device, modest_block(problem, engine))
+        return
+    for _, tile in separable.ranked(like, device, engine):
+        if separable.fits(problem, device, tile):
+            yield separable.plan(kernel, problem, device, tile)
+    yield separable.plan(kernel, problem, device, separable.modest_tile(problem, engine))
+
+
+def microseconds(like: Problem, device: DeviceLimits) -> float:
+    """The estimate for a typical call's best tile"""
+    ranked = separable.ranked if like.depthwise else pointwise.ranked
+    ranking = ranked(like, device, best_engine(like, device))
+    return ranking[0][0] if ranking else math.inf
