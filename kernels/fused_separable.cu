@@ -42,12 +42,9 @@ class DepthwiseInput {
   SEPCONV_DEVICE int produce(Index tile, int chunk, int stage) const {
     constexpr int kPatchThreads = Shape::kChunkChannels / kLanes;
     const u32 items = u32(tiling_.patches.count) * kPatchThreads;
-    // The warps take turns at being idle, since each belongs to one of four schedulers.
-    const u32 turn = Config::kRotates ? kWarpSize * (u32(tile) + chunk) : 0;
 #pragma unroll 1
-    for (u32 item = (pinned(Shape::thread()) + turn) % Shape::kThreads; item < items;
-         item += Shape::kThreads) {
-      Position at = locate(tiling_.patches, item / kPatchThreads);
+    for (u32 item = pinned(Shape::thread()); item < items; item += Shape::kThreads) {
+      Position at = locate_pixel(tiling_.patches, item / kPatchThreads);
       at = Outputs::first_output({at.image, int(item % kPatchThreads), at.row, at.col});
       Outputs patch;
       if constexpr (Config::kStagesWindow) {
@@ -65,7 +62,7 @@ class DepthwiseInput {
 
   SEPCONV_DEVICE auto locator(Index tile) const {
     return [this, first = corner(tile, 0)](int slot) {
-      const Position at = moved(first, locate(tiling_.slots, u32(slot)));
+      const Position at = moved(first, locate_pixel(tiling_.slots, u32(slot)));
       return Pixel{at, bool((slot <= last_slot()) & (at.image < tiling_.images) &
                             (at.row < call_.out_height) & (at.col < call_.out_width))};
     };
@@ -74,18 +71,12 @@ class DepthwiseInput {
  private:
   static constexpr int kLanes = Outputs::kLanes, kRows = Outputs::kRows, kCols = Outputs::kCols;
 
-  template <class Number>
-  static SEPCONV_DEVICE Position locate(const Grid& grid, Number index) {
-    const int col = grid.cols.peel(index), row = grid.rows.peel(index);
-    return {int(index), 0, row, col};
-  }
-
   static SEPCONV_DEVICE Position moved(Position from, Position by) {
     return {from.image + by.image, from.channel + by.channel, from.row + by.row, from.col + by.col};
   }
 
   SEPCONV_DEVICE Position corner(Index tile, int chunk) const {
-    const Position at = locate(tiling_.tiles, tile);
+    const Position at = locate_pixel(tiling_.tiles, tile);
     return {at.image * tiling_.tile_images, chunk * Shape::kChunkChannels,
             at.row * int(tiling_.slots.rows.value), at.col * int(tiling_.slots.cols.value)};
   }

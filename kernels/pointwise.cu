@@ -37,33 +37,33 @@ class CopiedInput {
 
   SEPCONV_DEVICE auto locator(Index tile) const {
     return [=, &pixels = pixels_](int slot) {
-      Index index = tile * Shape::kPixels + slot;
-      Pixel pixel = {{}, index < Index(pixels.count)};
-      pixel.at.col = pixels.cols.peel(index);
-      pixel.at.row = pixels.rows.peel(index);
-      pixel.at.image = int(index);
-      return pixel;
+      const Index index = tile * Shape::kPixels + slot;
+      return Pixel{locate_pixel(pixels, index), index < Index(pixels.count)};
     };
   }
 
  private:
   static constexpr int kVector = Config::kCopyVector, kBytes = kVector * Shape::kSize;
 
-  // A thread keeps to one vector of channels. All pixels are evenly spaced.
+  // A thread keeps to one vector of channels. Only evenly spaced pixels can share a strip.
   SEPCONV_DEVICE void copy_pixels(Index tile, int first_channel, int stage) const {
     constexpr int kPieces = Shape::kChunkChannels / kVector;
     constexpr int kStep =
-        common_divisor(Shape::kPixels, power_of_two_below(Shape::kThreads / kPieces));
+        Config::kEvenPixels
+            ? common_divisor(Shape::kPixels, power_of_two_below(Shape::kThreads / kPieces))
+            : Shape::kPixels;
     share_out<kStep * kPieces, Shape::kThreads>(Shape::thread(), [&](u32 item) {
       const int slot = item / kPieces, piece = item % kPieces;
       const int channel = first_channel + piece * kVector;
       const Index first = tile * Shape::kPixels;
       const int pixels = smaller(Index(pixels_.count) - first, Index(Shape::kPixels));
       const i64 pitch = call_.strides.input.col;
+      const i64 offset = Config::kEvenPixels ? i64(first + slot) * pitch
+                                             : call_.strides.input.of(locator(tile)(slot).at);
       const Strip strip = {
           stage + slot * Shape::kInputPitch + piece * kBytes,
           kStep * Shape::kInputPitch,
-          (Global<Value>{call_.data.input} + (i64(first + slot) * pitch + channel)).address,
+          (Global<Value>{call_.data.input} + (offset + channel)).address,
           pitch * (kStep * Shape::kSize),
           0,
           channel < call_.mid_channels ? int(u32(pixels - slot + kStep - 1) / kStep) : 0};

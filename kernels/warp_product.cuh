@@ -81,9 +81,11 @@ class WarpProduct {
       const int channel = 16 * step + lane / 16 * 8 + lane % 8;
       load_transposed_matrices(words, inputs + channel * kPitch + (first + (lane & 8)) * 2);
     } else {
-      const auto corner = Shared<u32>{inputs + (8 * step + lane % 4) * kPitch} + slot(2 * tile);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) words[i] = (corner + (i / 2 * kPitch + i % 2 * 8)).load();
+      for (int i = 0; i < 4; ++i) {
+        const int channel = 8 * step + lane % 4 + i / 2 * 4;
+        words[i] = (Shared<u32>{inputs + channel * kPitch} + slot(2 * tile + i % 2)).load();
+      }
     }
     if constexpr (Config::kTf32 && !Config::kBulkInputs) {
 #pragma unroll
@@ -150,21 +152,21 @@ class WarpProduct {
   }
 
   SEPCONV_DEVICE void add_on_cuda_cores(int inputs, int last_slot, int weights) {
-    constexpr int kDepth = 4;  // channels in one load
+    constexpr int kRunChannels = 4;  // in one load
     const int my_rows = Shape::lane() % 4 * 2 * kSwizzledRowBytes;
 #pragma unroll 1
-    for (int first = 0; first < Shape::kChunkChannels; first += kDepth) {
-      float values[kThreadPixels][kDepth];
+    for (int first = 0; first < Shape::kChunkChannels; first += kRunChannels) {
+      float values[kThreadPixels][kRunChannels];
 #pragma unroll
       for (int pixel = 0; pixel < kThreadPixels; ++pixel) {
         if constexpr (Config::kPlanarInputs) {
 #pragma unroll
-          for (int k = 0; k < kDepth; ++k) {
+          for (int k = 0; k < kRunChannels; ++k) {
             values[pixel][k] = (Shared<Value>{inputs + (first + k) * kPitch} + slot(pixel)).load();
           }
         } else {
           const Shared<Value> row{inputs + smaller(slot(pixel), last_slot) * kPitch};
-          (row + first).template load<kDepth>(values[pixel]);
+          (row + first).template load<kRunChannels>(values[pixel]);
         }
 #pragma unroll
         for (float& value : values[pixel]) value = pointwise_factor<Config>(value);
@@ -172,11 +174,11 @@ class WarpProduct {
 #pragma unroll
       for (int i = 0; i < kThreadChannels; ++i) {
         const int at = swizzled(my_rows + i % 2 * kSwizzledRowBytes + first * Shape::kSize);
-        float factors[kDepth];
+        float factors[kRunChannels];
         Shared<Value>{weights + at + Shape::column_of(channel_step(i)) / 8 * Shape::kSwizzlePeriod}
-            .template load<kDepth>(factors);
+            .template load<kRunChannels>(factors);
 #pragma unroll
-        for (int j = 0; j < kDepth * kThreadPixels; ++j) {
+        for (int j = 0; j < kRunChannels * kThreadPixels; ++j) {
           const int k = j / kThreadPixels, pixel = j % kThreadPixels;
           sum(pixel, i) += factors[k] * values[pixel][k];
         }

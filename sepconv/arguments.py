@@ -29,7 +29,7 @@ def pack_divisor(value: int) -> bytes:
 
 def pack_grid(images: int, channels: int, rows: int, cols: int) -> bytes:
     count = struct.pack("q", images * channels * rows * cols)
-    return _padded(count + pack_divisor(channels) + pack_divisor(rows) + pack_divisor(cols))
+    return padded(count + pack_divisor(channels) + pack_divisor(rows) + pack_divisor(cols))
 
 
 def pack_call(problem: Problem) -> bytes:
@@ -51,7 +51,7 @@ def pack_call(problem: Problem) -> bytes:
     padding = (depthwise.rows.padding[0], depthwise.cols.padding[0]) if depthwise else (0, 0)
     channels = (problem.intermediate.shape[1], output.shape[1])
     sizes = pack_ints(*channels, *problem.input.shape[2:], *output.shape[2:], *padding)
-    return _padded(struct.pack("19q", *strides) + sizes + pack_divisor(problem.multiplier))
+    return padded(struct.pack("19q", *strides) + sizes + pack_divisor(problem.multiplier))
 
 
 def problem_constants(problem: Problem) -> Constants:
@@ -102,5 +102,5 @@ def _enumerator(activation: str | None) -> str:
     return f"Activation::k{(activation or 'none').capitalize()}"
 
 
-def _padded(structure: bytes) -> bytes:
-    return structure + bytes(-len(structure) % 8)
+def padded(structure: bytes, alignment: int = 8) -> bytes:
+    return structure + bytes(-len(structure) % alignment)

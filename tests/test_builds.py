@@ -25,6 +25,7 @@ DEVICES = {
 FOUR_CONFIGS = [config for config in CONFIGS if not config.startswith("float16")]
 MODEL_LAYERS = [it for it in load_workloads() if it.group != "kernelbench"]
 MAX_BUILDS = 12
+MAX_PRODUCT_WAITS = 16  # both routes of a separable layer have builds for each alignment
 
 
 def image_sizes():
@@ -98,6 +99,32 @@ def test_200_image_sizes_need_few_builds(filter_size, options, config):
                 builds[name] |= set(map(instantiation, plans_of(name, problem, device)))
     counts = {name: len(sources) for name, sources in builds.items()}
     assert counts["auto"] > 1 and max(counts.values()) <= MAX_BUILDS, counts
+
+
+@pytest.mark.parametrize(
+    "workload",
+    select_workloads(["separable", "pointwise"])[::3],
+    ids=lambda it: it.name,
+)
+@pytest.mark.parametrize("config", FOUR_CONFIGS)
+def test_few_of_200_large_images_wait_for_a_product_kernel(workload, config):
+    draw, builds, waits = random.Random(0), set(), 0
+    for _ in range(200):
+        shape = (2, workload.case.input_shape[1], draw.randint(64, 400), draw.randint(64, 400))
+        problem = replace(workload, case=replace(workload.case, input_shape=shape)).problem(config)
+        needed = set(map(instantiation, plans_for_any_batch(problem, DeviceLimits())))
+        waits += not needed <= builds
+        builds |= needed
+    assert 1 <= waits <= MAX_PRODUCT_WAITS
+
+
+def test_a_very_wide_layers_first_call_builds_for_every_batch():
+    case = Case("pointwise", (1, 4096, 56, 56), (1, 1), out_channels=96, extras={"pointwise_bias"})
+    problem, device = Workload("", "", case).problem("float32/nchw"), DeviceLimits()
+    built = set(map(instantiation, plans_for_any_batch(problem, device)))
+    for batch in (8, 32, 64):
+        (plan,) = plans_of("auto", problem.with_batch(batch), device)
+        assert instantiation(plan) in built
 
 
 @pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nchw", "bfloat16/nhwc"])

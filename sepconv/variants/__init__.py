@@ -8,6 +8,7 @@ from sepconv.errors import UnsupportedError
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem
 from sepconv.settings import variant_setting
+from sepconv.tiling.products.typical import batch_thresholds
 from sepconv.tuning.lookup import entry_for, offered_plans
 from sepconv.tuning.table import PYTORCH, RULES, TWO_STAGES, Entry
 from sepconv.variants import auto, fused, naive, register, tensorcore, tiled
@@ -18,7 +19,6 @@ VARIANTS: dict[str, Variant] = {
 }
 NAMES = ("auto", *VARIANTS, "torch")
 LARGE_TENSOR = 2**28  # elements; beyond this, only the need for 64-bit indices changes a build
-BATCH_BITS = 2
 
 
 class Choice(NamedTuple):
@@ -88,10 +88,9 @@ def plans_for_any_batch(problem: Problem, device: DeviceLimits) -> list[Plan]:
     most = max(
         1, LARGE_TENSOR // max(it.elements for it in (one.input, one.intermediate, one.output))
     )
-    # A depthwise call has one threshold. The other operators have several.
-    between = range(BATCH_BITS, most.bit_length(), BATCH_BITS) if problem.pointwise else ()
-    batches = (problem.input.shape[0], 1, *(2**bits for bits in between), most)
-    problems = [problem.with_batch(batch) for batch in set(batches)]
+    # A depthwise call has one threshold, which lies between these.
+    batches = batch_thresholds(problem) if problem.pointwise else (1, most)
+    problems = [problem.with_batch(batch) for batch in {problem.input.shape[0], *batches}]
     choices = [choose("auto", it, device) for it in problems]
     plans = [choice.plan for choice in choices if choice and choice.plan]
     if None in choices:  # each stage has thresholds of its own

@@ -3,17 +3,16 @@
 The thresholds come from timing each route beside PyTorch on an H100, at batch 1, 8 and 64.
 """
 
-import math
 from dataclasses import replace
 
 from sepconv.plan import DeviceLimits
-from sepconv.problem import VECTOR_BYTES, Problem
+from sepconv.problem import Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.tiling.products import choice
-from sepconv.tiling.products.estimate import soft_maximum
 from sepconv.tiling.products.typical import typical
 from sepconv.tiling.tensorcore import is_sequences
 from sepconv.variants import fused, register, tensorcore
+from sepconv.variants.rivals import cudnn_us, depthwise_us
 from sepconv.variants.variant import Preference
 
 BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
@@ -24,15 +23,8 @@ BANDED_TAPS = 24  # for each input
 ROW_BANDED_TAPS = 20  # a filter of one row takes a single pass
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 
-# For estimates of what the product kernels compete with, in bytes or multiply-adds a microsecond
-# on each multiprocessor
-BYTE_RATE = 22_000
-DEPTHWISE_RATE = 87_000
-CUDNN_RATES = {"16-bit": 2_600_000, "tf32": 1_200_000, "float32": 150_000}
-CUDNN_RAGGED_SLOWDOWN = 2  # on tensors that it cannot read in whole vectors
-LAUNCH_US = 2.5
 # A second launch, or a hand-over, costs the host time, so it must be clearly faster.
-MARGIN = 1.05
+MARGIN = 1.03
 
 
 def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
@@ -53,12 +45,14 @@ def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
     ours = choice.microseconds(like, device)
     if problem.operator == "separable":
         first, second = like.stages()
-        pointwise = min(choice.microseconds(second, device), MARGIN * _cudnn_us(second, device))
-        if ours > MARGIN * (_depthwise_us(first, device) + pointwise):
+        pointwise = min(choice.microseconds(second, device), cudnn_us(second, device))
+        if ours > MARGIN * (depthwise_us(first, device) + pointwise):
             return None
-        return Preference("fused", "one launch is faster than two", fused.plan_for_batch)
-    if ours > MARGIN * _cudnn_us(replace(like, pointwise=problem.pointwise), device):
-        return Preference("torch", "cuDNN is faster on a matrix product this wide")
+        return Preference(
+            "fused", "one launch is expected to be faster than two", fused.plan_for_batch
+        )
+    if ours > MARGIN * cudnn_us(replace(like, pointwise=problem.pointwise), device):
+        return Preference("torch", "cuDNN is expected to be faster on this matrix product")
     return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
 
 
@@ -93,23 +87,3 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     if not pays or variant.refusal(problem, device):
         return False
     return variant.plan(problem.with_batch(1), device).exceeded_limit(device) is None
-
-
-def _depthwise_us(problem: Problem, device: DeviceLimits) -> float:
-    work = (problem.bytes_moved / BYTE_RATE, problem.depthwise_multiply_adds / DEPTHWISE_RATE)
-    return LAUNCH_US + soft_maximum(*work) / device.multiprocessors
-
-
-def _cudnn_us(problem: Problem, device: DeviceLimits) -> float:
-    """The product, and one more pass over the output if anything follows it, as when compiled."""
-    pointwise, input, size = problem.pointwise, problem.input, problem.element_bytes
-    assert pointwise is not None
-    kind = "16-bit" if size == 2 else "tf32" if pointwise.tf32 else "float32"
-    work = (problem.bytes_moved / BYTE_RATE, problem.pointwise_multiply_adds / CUDNN_RATES[kind])
-    us = LAUNCH_US + soft_maximum(*work) / device.multiprocessors
-    run = input.shape[1] if input.strides[1] == 1 else math.prod(input.shape[2:])
-    if run * size % VECTOR_BYTES and kind != "float32":
-        us *= CUDNN_RAGGED_SLOWDOWN
-    if pointwise.bias or pointwise.residual or pointwise.activation:
-        us += LAUNCH_US + 2 * problem.output.elements * size / BYTE_RATE / device.multiprocessors
-    return us

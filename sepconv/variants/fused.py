@@ -25,7 +25,7 @@ CANDIDATES = 16
 
 
 def plan(problem: Problem, device: DeviceLimits) -> Plan:
-    """One build for any batch"""
+    """The plan for a large batch, whose one build serves any other."""
     return next(_plans(problem, device, LARGE_BATCH))
 
 

@@ -79,7 +79,7 @@ class Block(NamedTuple):
         )
 
     def adapted(self, problem: Problem, box_cols: int = MAX_PLANE_VECTOR) -> "Block":
-        """For a call whose output lies otherwise than the one that it was chosen for"""
+        """This block with the stores that suit a call, whose output may lie in another way."""
         layer = Layer.of(problem)
         # A vector must stay within a thread's channels, or within a row of its box.
         room = self.group_channels // 4 if layer.stores_pixels else box_cols

@@ -8,47 +8,67 @@ The costs are fitted to timings of many tiles and layers on an H100. docs/kernel
 from typing import NamedTuple
 
 from sepconv.plan import DeviceLimits
-from sepconv.problem import Problem
+from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div
-from sepconv.tiling.products.block import GROUP_THREADS, ROW_BYTES, WORD_BYTES, Block
-from sepconv.tiling.products.launch import keeps_weights, weight_vector
+from sepconv.tiling.products.block import (
+    GROUP_THREADS,
+    MAX_CHUNK_WORDS,
+    ROW_BYTES,
+    WORD_BYTES,
+    Block,
+)
+from sepconv.tiling.products.launch import keeps_weights, weight_map, weight_vector
 
 CYCLES_PER_US = 1755
 SCHEDULERS = 4
-SOFTNESS = 2.81  # the power of the soft maximum
+SECTOR_BYTES, LINE_BYTES = 32, 128
+SPARE_SHARED_BYTES = 65 * 1024  # what narrow copies need, as L1 cache
+SOFTNESS = 2.56  # the power of the soft maximum
 
 # In instructions of one thread
-TAP = 1.06
-LOAD = 1.29
-INTERMEDIATE = 2.12
-PATCH = 86.3
-ACTIVATION_STEP = 1.83
+TAP = 1.0
+LOAD = 1.45
+PATCH = 111
+ACTIVATION_STEP = 1.21
 ACTIVATION_STEPS = {None: 0, "relu": 1, "relu6": 1, "hardswish": 2, "silu": 5, "gelu": 25}
-COPY = 19.9
-CHUNK = 79.0
-ROUNDING = 5.31
-STAGED_OUTPUT = 6.05
-STORE = 10.7
-CUDA_CORE_PRODUCT = 1.3
+COPY = 10.8
+CHUNK = 67.3
+FRAGMENT_WORD = 2.27
+ROUNDED_WORD = 2.28
+TILE = 142
+STORE = 15.3
+CUDA_CORE_PRODUCT = 0.148
+CUDA_CORE_LOAD = 2.42
 
 # In cycles
-LAUNCH = 7550
-BARRIERS = 202
-LONE_INSTRUCTION = 1.48  # of a warp that has its scheduler to itself
-LATENCY = 1050
-BLOCKING_COPY = 696  # for a batch of 16 two-byte copies
-TENSOR_CORE_PRODUCT = 1.05  # for 1024 products of words
-EXPOSED_PRODUCT = 0.727  # the share of it that a block waits for
-EXPOSED_LATENCY = 0.618  # likewise, with a single chunk on its way
+LAUNCH = 2300
+BARRIERS = 165
+LATENCY = 742
+BLOCKING_COPY = 785  # for a batch of 16 two-byte copies
+TENSOR_CORE_PRODUCT = 0.897  # for 1024 products of words
 WARPS_SLOWDOWN = 2  # mma.sync's, which reads the weights once for every warp
 
 # In bytes, for one multiprocessor
-L2_PER_CYCLE = 62.2
-MEMORY_PER_CYCLE = 13.6
-CROWDING = 0.00994  # the share of that lost for each chunk on its way
-READ_RUN = 36.5  # what the ends of a run of bytes waste
-WRITTEN_RUN = 272
-PIXEL_STORE_WASTE = 0.5  # as a share of the outputs
+L2_PER_CYCLE = 104
+MEMORY_PER_CYCLE = 14.3
+# What the two ends of a run of bytes waste
+L2_READ_RUN = 80.8
+L2_BULK_ROW = 237
+L2_WRITTEN_RUN = 161
+MEMORY_READ_RUN = 25.0
+MEMORY_CUT_ROW = 33.7  # of outputs
+MEMORY_CUT_SECTOR = 18.1
+
+# Shares of another cost
+STALLS = 0.384  # of a warp that has its scheduler to itself
+EXPOSED_PRODUCT = 0.713  # that a block waits for
+SPLIT_LINES = 1.01  # more L2 traffic where a chunk's rows lie across lines
+SMALL_L1 = 2.22  # likewise, for narrow copies
+NARROW_CHUNKS = 0.328  # more memory traffic where a chunk is half a line
+LAST_WAVE = 0.75  # of the idle blocks' bandwidth, that the others cannot use
+FIRST_WAIT = 1.3
+FIRST_COPIES = 0.447
+LAST_STORES = 0.269
 
 
 class Work(NamedTuple):
@@ -59,8 +79,10 @@ class Work(NamedTuple):
     shared_bytes: int  # for all of its stages
     input_bytes: int
     copy_bytes: int  # of one piece; 0 for a bulk copy
-    read_run: int  # bytes; 0 where channels are neighbours
+    read_run: int  # bytes of a plane that lie together; 0 where channels are neighbours
     written_run: int  # pixels
+    cuts_rows: bool = False  # of the output
+    bulk_row: int = 0  # bytes of a plane that a bulk copy takes at a time
     patches: int = 0  # counted once for each thread that shares one
     patch_instructions: float = 0
 
@@ -68,7 +90,7 @@ class Work(NamedTuple):
 def patch_instructions(problem: Problem, outputs: int, loads: int) -> float:
     """`loads` counts conversions too."""
     assert problem.depthwise is not None
-    finish = INTERMEDIATE + ACTIVATION_STEP * ACTIVATION_STEPS[problem.depthwise.activation]
+    finish = ACTIVATION_STEP * ACTIVATION_STEPS[problem.depthwise.activation]
     return PATCH + outputs * (TAP * problem.depthwise.taps + finish) + LOAD * loads
 
 
@@ -81,79 +103,107 @@ class Estimator:
 
     def __init__(self, problem: Problem, device: DeviceLimits, block: Block) -> None:
         assert problem.pointwise is not None
-        self._block, self._device, layer = block, device, block.layer
-        self._has_depthwise = problem.depthwise is not None
-        self._warps = block.threads / (WARP_SIZE * SCHEDULERS)  # of a block, on each scheduler
+        self._problem, self._device, self._block, layer = problem, device, block, block.layer
+        self._warps = block.threads / GROUP_THREADS  # of a block, on each scheduler
         self._wave = block.wave(device)
+        self._product_instructions, self._tensor_cycles = _product(problem, block)
 
-        products = block.pixels * block.channels * block.chunk_words
-        self._chunk_instructions, self._tensor_cycles = CHUNK, 0.0
-        if block.engine == "cuda_cores":
-            products *= WORD_BYTES // layer.size
-            self._chunk_instructions += CUDA_CORE_PRODUCT * products / block.threads
-        else:
-            slowdown = WARPS_SLOWDOWN if block.engine == "warps" else 1
-            self._tensor_cycles = TENSOR_CORE_PRODUCT * slowdown * products / 1024
-
-        vector = weight_vector(problem)
-        is_bulk = block.copies_in_bulk and vector * layer.size == 16
-        pieces = 0 if is_bulk else block.channels * block.chunk_channels / vector / block.threads
-        is_rounded = layer.size == 4 and block.engine != "cuda_cores"
-        self._weight_instructions = pieces * COPY * (4 if is_rounded else 1)
-        self._rounding = ROUNDING * block.warp_tiles * block.chunk_words / 2 * is_rounded
-
+        pieces = block.channels * block.chunk_channels / weight_vector(problem) / block.threads
+        self._weight_instructions = 0 if weight_map(problem, block) else COPY * pieces
+        is_rounded = layer.size == WORD_BYTES and block.engine != "cuda_cores"
+        self._rounding = ROUNDED_WORD * block.warp_tiles * block.chunk_words * is_rounded
         finish = ACTIVATION_STEP * ACTIVATION_STEPS[problem.pointwise.activation]
-        finish += STORE / layer.store_vector + STAGED_OUTPUT * (block.output_bytes > 0)
-        self._finish_instructions = block.sums * finish
-
-        crowding = 1 + CROWDING * block.resident * block.depth
-        self._memory = problem.bytes_moved / device.multiprocessors / MEMORY_PER_CYCLE * crowding
+        self._finish_instructions = TILE + block.sums * (finish + STORE / layer.store_vector)
+        splits_lines = block.chunks > 1 and layer.words * WORD_BYTES % LINE_BYTES > 0
+        self._lines = 1 + SPLIT_LINES * splits_lines
 
     def microseconds(self, work: Work) -> float:
-        block, warps, chunks = self._block, self._warps, self._block.chunks
+        block, device, warps = self._block, self._device, self._warps
         block_tiles = ceil_div(work.tiles, self._wave)
-        multiprocessor_tiles = ceil_div(
-            work.tiles * block.channel_tiles, self._device.multiprocessors
-        )
-        weights = 1 / block_tiles if keeps_weights(block, self._device, work.shared_bytes) else 1
+        multiprocessor_tiles = ceil_div(work.tiles * block.channel_tiles, device.multiprocessors)
+        together = min(block.resident, multiprocessor_tiles)
+        weights = 1 / block_tiles if keeps_weights(block, device, work.shared_bytes) else 1
 
         copies = work.copy_bytes and work.input_bytes / work.copy_bytes / block.threads
-        shared_work = self._chunk_instructions + copies * COPY + weights * self._weight_instructions
-        if self._has_depthwise or work.copy_bytes:
-            shared_work += self._rounding
-        patch_work = ceil_div(work.patches, WARP_SIZE) / SCHEDULERS * work.patch_instructions
-        issue = chunks * (patch_work + warps * shared_work) + warps * self._finish_instructions
+        own = self._product_instructions + copies * COPY + weights * self._weight_instructions
+        if self._problem.depthwise or work.copy_bytes:
+            own += self._rounding
+        chunk, finish = warps * own, warps * self._finish_instructions
+        patches = ceil_div(work.patches, WARP_SIZE) / SCHEDULERS * work.patch_instructions
+        issue = (block.chunks * (patches + chunk) + finish) * (1 + STALLS / (warps * together))
 
-        read = work.input_bytes * (1 + (work.read_run and READ_RUN / work.read_run))
-        transfer = (read + weights * block.channels * ROW_BYTES) / L2_PER_CYCLE
-        l2 = chunks * transfer + self._written_bytes(work) / L2_PER_CYCLE
+        weight_bytes = weights * block.channels * ROW_BYTES * self._lines
+        transfer = (self._read_bytes(work) + weight_bytes) / L2_PER_CYCLE
+        output_bytes = work.pixels * block.channels * block.layer.size
+        l2 = block.chunks * transfer + output_bytes * self._write_factor(work) / L2_PER_CYCLE
 
-        wait = LATENCY + min(block.resident, multiprocessor_tiles) * transfer
-        step = self._step(work, shared_work, copies)
-        if block.depth == 1:
-            step += EXPOSED_LATENCY * wait
-        else:
-            step = soft_maximum(step, wait / (block.depth - self._has_depthwise / 2))
-        chain = chunks * step + self._finish_instructions * max(LONE_INSTRUCTION, warps)
-
-        limits = (multiprocessor_tiles * it for it in (issue, chunks * self._tensor_cycles, l2))
-        return (LAUNCH + soft_maximum(block_tiles * chain, *limits, self._memory)) / CYCLES_PER_US
-
-    def _step(self, work: Work, shared_work: float, copies: float) -> float:
-        """The cycles that a block needs for a chunk that has arrived."""
-        of_thread = ceil_div(work.patches, self._block.threads) * work.patch_instructions
-        of_scheduler = ceil_div(work.patches, GROUP_THREADS) * work.patch_instructions
-        issue = max(
-            LONE_INSTRUCTION * (of_thread + shared_work), of_scheduler + self._warps * shared_work
+        wait = LATENCY + together * transfer
+        chain = block.chunks * self._step(work, chunk, copies, wait) + finish
+        limits = (issue, block.chunks * self._tensor_cycles, l2)
+        idle = block_tiles * min(self._wave, work.tiles) / work.tiles - 1
+        memory = self._memory_cycles(work) * (1 + LAST_WAVE * idle)
+        body = soft_maximum(
+            block_tiles * chain, *(multiprocessor_tiles * it for it in limits), memory
         )
-        blocked = BLOCKING_COPY * -(-copies // 16) if work.copy_bytes == 2 else 0
-        return BARRIERS + issue + EXPOSED_PRODUCT * self._tensor_cycles + blocked
+        first_copies = FIRST_COPIES * min(block.depth, block_tiles * block.chunks) * chunk
+        ends = together * (first_copies + LAST_STORES * output_bytes / MEMORY_PER_CYCLE)
+        return (LAUNCH + FIRST_WAIT * wait + ends + body) / CYCLES_PER_US
 
-    def _written_bytes(self, work: Work) -> float:
+    def _step(self, work: Work, chunk: float, copies: float, wait: float) -> float:
+        """The cycles from one of a block's chunks to the next."""
+        block = self._block
+        rounds = ceil_div(work.patches, GROUP_THREADS)
+        rounds_stalled = STALLS * ceil_div(work.patches, block.threads)
+        step = BARRIERS + chunk + (rounds + rounds_stalled) * work.patch_instructions
+        step += EXPOSED_PRODUCT * self._tensor_cycles
+        if work.copy_bytes == 2:
+            step += BLOCKING_COPY * -(-copies // 16)
+        if block.depth == 1:
+            return step + wait
+        # A window's buffer is held for half of the step.
+        return soft_maximum(step, wait / (block.depth - bool(self._problem.depthwise) / 2))
+
+    def _read_bytes(self, work: Work) -> float:
+        if work.bulk_row:
+            return work.input_bytes * (1 + L2_BULK_ROW / work.bulk_row)
+        factor = 1 + L2_READ_RUN / work.read_run if work.read_run else self._lines
+        if 0 < work.copy_bytes < VECTOR_BYTES:
+            block, device = self._block, self._device
+            own = block.shared_bytes(keeps_weights(block, device, work.shared_bytes))
+            spare = device.multiprocessor_shared_bytes - block.resident * (own + work.shared_bytes)
+            factor += SMALL_L1 * (spare < SPARE_SHARED_BYTES)
+        return work.input_bytes * factor
+
+    def _write_factor(self, work: Work) -> float:
         layer = self._block.layer
         if layer.stores_pixels:
-            waste = PIXEL_STORE_WASTE
-        else:
-            ragged = 2 if layer.store_vector == 1 else 1
-            waste = ragged * WRITTEN_RUN / (work.written_run * layer.size)
-        return work.pixels * self._block.channels * layer.size * (1 + waste)
+            return 1
+        ragged = 2 if layer.store_vector == 1 else 1
+        return 1 + ragged * L2_WRITTEN_RUN / (work.written_run * layer.size)
+
+    def _memory_cycles(self, work: Work) -> float:
+        block, layer = self._block, self._block.layer
+        read = written = 1.0
+        if work.read_run:
+            read += MEMORY_READ_RUN / work.read_run
+        elif block.chunks > 1:
+            read += NARROW_CHUNKS * (MAX_CHUNK_WORDS / block.chunk_words - 1)
+        if work.cuts_rows and not layer.stores_pixels:
+            run = work.written_run * layer.size
+            written += (MEMORY_CUT_ROW + MEMORY_CUT_SECTOR * (run % SECTOR_BYTES > 0)) / run
+        elements = read * self._problem.input.elements + written * self._problem.output.elements
+        return elements * layer.size / self._device.multiprocessors / MEMORY_PER_CYCLE
+
+
+def _product(problem: Problem, block: Block) -> tuple[float, float]:
+    """A thread's instructions and the tensor cores' cycles, for one chunk."""
+    instructions = CHUNK + FRAGMENT_WORD * block.warp_tiles * block.chunk_words
+    if block.engine != "cuda_cores":
+        slowdown = WARPS_SLOWDOWN if block.engine == "warps" else 1
+        words = block.pixels * block.channels * block.chunk_words
+        return instructions, TENSOR_CORE_PRODUCT * slowdown * words / 1024
+    pixels, channels = 2 * block.warp_tiles, block.group_channels / 4  # of a thread
+    is_planar = not (problem.depthwise or block.layer.stores_pixels)
+    loads = channels + pixels * (2 if is_planar else 1)
+    per_channel = CUDA_CORE_PRODUCT * block.sums + CUDA_CORE_LOAD * loads
+    return instructions + block.chunk_channels * per_channel, 0

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sepconv.arguments import pack_call, pack_divisor, pack_ints, problem_constants
+from sepconv.arguments import pack_call, pack_divisor, pack_ints, padded, problem_constants
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tensor_map import MAP_BYTES, MapAxis, TensorMap, map_tensor
@@ -56,13 +56,14 @@ def plan(
     keeps = keeps_weights(block, device, source_bytes)
     own_bytes = block.shared_bytes(keeps)
     weights = weight_map(problem, block)
+    # The block's own come last, since it is the block and not a depthwise patch that stores.
     constants = problem_constants(problem) | source.constants | _constants(problem, block)
     constants |= {"kBulkSource": source.tensor_map is not None, "kBulkWeights": weights is not None}
 
     tiling = bytes(2 * MAP_BYTES) + source.tiles.to_bytes(8, "little")
     tiling += pack_divisor(block.channel_tiles)
-    tiling += pack_ints(keeps, source.stage_bytes, own_bytes, own_bytes + source.own_bytes, 0)
-    tiling += source.arguments
+    tiling += pack_ints(keeps, source.stage_bytes, own_bytes, own_bytes + source.own_bytes)
+    tiling = padded(padded(tiling) + source.arguments, MAP_BYTES)
     paths = paths_taken(
         one_chunk=block.chunks == 1,
         kept_weights=block.chunks > 1 and keeps,
@@ -83,7 +84,7 @@ def plan(
         blocks=pixel_blocks * block.channel_tiles,
         threads=block.threads,
         shared_bytes=own_bytes + source_bytes,
-        arguments=pack_call(problem) + tiling + bytes(-len(tiling) % MAP_BYTES),
+        arguments=pack_call(problem) + tiling,
         paths=paths | source.paths | {block.engine},
         tensor_maps=tuple(filter(None, (source.tensor_map, weights))),
     )
@@ -124,7 +125,6 @@ def _constants(problem: Problem, block: Block) -> Constants:
     return {
         "kChannelsLast": layer.stores_pixels,
         "kTensorCores": block.engine != "cuda_cores",
-        "kTf32": problem.pointwise.tf32 and layer.size == 4,
         "kWarpgroups": block.engine == "warpgroups",
         "kPixelGroups": block.pixel_groups,
         "kChannelGroups": block.channel_groups,

@@ -20,7 +20,7 @@ from sepconv.tiling.products.block import (
 )
 from sepconv.tiling.products.estimate import Estimator, Work
 
-PATHS = (*launch.PATHS, "pixel_copies", "plane_copies", "vector_copies")
+PATHS = (*launch.PATHS, "pixel_copies", "uneven_pixels", "plane_copies", "vector_copies")
 DEPTHS = (2, 3, 4)
 PLANAR_SKEW = 8  # pixels
 
@@ -48,6 +48,7 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
         "Index": index_type(batch * height * width),
         "kPlanarInputs": is_planar,
         "kBulkInputs": tensor_map is not None,
+        "kEvenPixels": _has_even_pixels(problem.input),
         "kCopyVector": vector,
     }
     source = launch.Source(
@@ -60,6 +61,7 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
         arguments=pack_grid(batch, 1, height, width),
         paths=paths_taken(
             pixel_copies=not (is_planar or tensor_map),
+            uneven_pixels=not (is_planar or _has_even_pixels(problem.input)),
             plane_copies=is_planar,
             vector_copies=vector > 1 and not tensor_map,
         ),
@@ -70,7 +72,7 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
 def _work(problem: Problem, block: Block) -> Work:
     size, pixels = block.layer.size, problem.output.elements // block.layer.out_channels
     is_planar, vector = _copies(problem)
-    is_bulk = not is_planar and _takes_bulk_inputs(block) and vector * size == 16
+    is_bulk = _input_map(problem, block) is not None
     return Work(
         tiles=ceil_div(pixels, block.pixels),
         pixels=block.pixels,
@@ -84,7 +86,7 @@ def _work(problem: Problem, block: Block) -> Work:
 
 def _copies(problem: Problem) -> tuple[bool, int]:
     """Whether the input is copied plane by plane, and the elements in one piece."""
-    is_planar = not _has_even_pixels(problem.input)
+    is_planar = problem.input.strides[1] != 1
     return is_planar, problem.input.vector_along(3 if is_planar else 1, problem.element_bytes)
 
 
@@ -94,13 +96,10 @@ def _stage_bytes(block: Block, is_planar: bool, is_bulk: bool) -> int:
     return block.pixels * (ROW_BYTES if is_bulk else block.input_pitch)
 
 
-def _takes_bulk_inputs(block: Block) -> bool:
-    return block.copies_in_bulk and block.chunk_words == MAX_CHUNK_WORDS  # a whole swizzled row
-
-
 def _input_map(problem: Problem, block: Block) -> TensorMap | None:
     input = problem.input
-    if not (_takes_bulk_inputs(block) and _has_even_pixels(input)):
+    fills_rows = block.chunk_words == MAX_CHUNK_WORDS  # as the swizzle needs
+    if not (block.copies_in_bulk and fills_rows and _has_even_pixels(input)):
         return None
     axes = [
         MapAxis(input.shape[1], input.strides[1], block.chunk_channels),

@@ -25,6 +25,7 @@ from sepconv.tiling.products.block import (
     modest_block,
 )
 from sepconv.tiling.products.estimate import Estimator, Work, patch_instructions
+from sepconv.tiling.products.typical import THIN_SIDE
 from sepconv.tiling.products.window import Box, Window, is_planar
 
 PATHS = (
@@ -41,7 +42,7 @@ PATCHES = ((4, 4), (2, 4), (7, 2))
 NARROW_PLANE_PATCH = (7, 1)
 WIDE_ROW_PATCH = (2, 8)  # a whole vector of 16-bit columns
 SPREAD_PATCH = (2, 2)  # for a call that cannot fill the GPU
-MAX_BLOCK_TAPS = 27  # a tap block competes with the sums for registers
+MAX_TAPS_HELD = 27  # a tap block competes with the sums for registers
 PATCH_REGISTERS = 24  # besides its outputs and taps
 MIN_SPLIT_CHANNELS = 192  # a narrower tile of output channels repeats too much depthwise work
 SHORTLIST = 6
@@ -89,7 +90,7 @@ def modest_tile(problem: Problem, engine: Engine) -> Tile:
 
 
 def fits(problem: Problem, device: DeviceLimits, tile: Tile) -> bool:
-    """For any batch"""
+    """Whether the tile's smallest box fits in shared memory, which no batch size changes."""
     tile = _adapted(problem, tile)
     window = Window(problem, *tile)
     return _fits(tile.block, window, Box(1, *tile.patch[:2]), tile.block.room(device))
@@ -103,12 +104,13 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, tile: Tile) -> 
     box = best[1] if best else Box(1, 4 * patch.rows, 4 * patch.cols)
     counts, window = box.counts(problem), Window(problem, block, patch)
     constants = problem_constants(problem) | patch_constants(problem, patch) | window.constants()
+    if best:  # so that layers with other numbers of channels share the build
+        constants["kColPitch"] = 0
     constants |= {
         "Index": index_type(math.prod(counts)),
         "kPlanarInputs": False,
         "kBulkInputs": False,
         "kStagesWindow": best is not None,
-        "kRotates": False,
     }
     arguments = pack_grid(counts[0], 1, *counts[1:])
     arguments += pack_grid(box.images, 1, box.rows // patch.rows, box.cols // patch.cols)
@@ -147,6 +149,10 @@ def _patches(problem: Problem, is_small: bool) -> list[Patch]:
         shapes.append(NARROW_PLANE_PATCH)
     if is_small:
         shapes = [SPREAD_PATCH, PATCHES[1]]
+    if height == 1:
+        shapes.append(WIDE_ROW_PATCH)
+    if min(height, width) <= THIN_SIDE:
+        shapes = [(min(rows, height), min(cols, width)) for rows, cols in shapes]
     return list(dict.fromkeys(_patch(problem, *shape) for shape in shapes))
 
 
@@ -155,7 +161,7 @@ def _patch(problem: Problem, rows: int, cols: int) -> Patch:
     lanes, vector = (
         (1, MAX_VECTOR) if is_planar(problem) else (WORD_BYTES // problem.element_bytes, 1)
     )
-    patch = Patch(rows, cols, lanes, vector, interleaves=False, max_taps=MAX_BLOCK_TAPS)
+    patch = Patch(rows, cols, lanes, vector, interleaves=False, max_taps=MAX_TAPS_HELD)
     return patch.fitted(problem)
 
 
@@ -202,6 +208,8 @@ def _best_box(problem: Problem, device: DeviceLimits, tile: Tile) -> tuple[float
             copy_bytes=window.copy_bytes,
             read_run=window.read_run(box),
             written_run=box.cols * (box.rows if box.cols >= width else 1),
+            cuts_rows=box.cols < width,
+            bulk_row=window.bulk_row(box),
             patches=math.prod(box) // outputs * patch_threads,
             patch_instructions=instructions,
         )

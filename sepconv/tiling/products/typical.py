@@ -8,27 +8,26 @@ from dataclasses import replace
 
 from sepconv.layout import dense_strides
 from sepconv.problem import Axis, Problem, View
+from sepconv.request import Pair
+from sepconv.tiling.arithmetic import ceil_div
 
 SIDES = (7, 8, 10, 14, 16, 20, 28)  # small planes, whose size decides how well a tile is filled
+OBLONG_SIDES = (16,)
+POINTWISE_SIDES = (7, 14, 28)
 LARGE_SIDE = 56
-# (the batch that stands for them, the batches below which it does)
-BATCHES = ((1, 4), (8, 32), (128, math.inf))
-LARGE_BATCH = BATCHES[-1][0]
+THIN_SIDE = 2  # up to here, the usual patches would lie mostly outside the plane
+# From how many typical images on, which batch stands for them
+BATCHES = {0: 1, 4: 8, 20: 32, 56: 128}
+LARGE_BATCH = max(BATCHES.values())
 
 
 def typical(problem: Problem, batch: int | None = None) -> Problem:
-    """The same layer on a square plane. The default batch gives it about as many pixels."""
+    """The same layer on a typical plane. The default batch gives it about as many pixels."""
     assert problem.pointwise is not None
-    images, _, height, width = problem.output.shape
-    channels_last = problem.input.strides[1] == 1
-    if problem.depthwise:
-        side = next((it for it in SIDES if it >= max(height, width)), LARGE_SIDE)
-        rows, cols = side, _aligned_like(width, side, channels_last)
-    else:  # which sees a plane as one row
-        side = next((it for it in SIDES[::3] if it * it >= height * width), LARGE_SIDE)
-        rows, cols = 1, _aligned_like(height * width, side * side, channels_last)
-    like = images * height * width / (rows * cols)
-    batch = batch or next(it for it, below in BATCHES if like < below)
+    channels_last, (rows, cols) = problem.input.strides[1] == 1, _plane(problem)
+    if batch is None:
+        reached = zip(batch_thresholds(problem), BATCHES.values(), strict=True)
+        batch = max(it for least, it in reached if problem.input.shape[0] >= least)
 
     depthwise = problem.depthwise
     if depthwise:
@@ -37,6 +36,27 @@ def typical(problem: Problem, batch: int | None = None) -> Problem:
     shape = (batch, problem.input.shape[1], rows, cols)
     input = View(shape, dense_strides(shape, channels_last), problem.input.alignment)
     return Problem(problem.dtype, input, depthwise, replace(problem.pointwise, residual=None))
+
+
+def batch_thresholds(problem: Problem) -> list[int]:
+    """The batch sizes from which the problem has another typical call."""
+    pixels, typical_pixels = math.prod(problem.output.shape[2:]), math.prod(_plane(problem))
+    return [max(1, ceil_div(least * typical_pixels, pixels)) for least in BATCHES]
+
+
+def _plane(problem: Problem) -> Pair:
+    height, width = problem.output.shape[2:]
+    channels_last = problem.input.strides[1] == 1
+    if not problem.depthwise:  # which sees a plane as one row
+        side = next((it for it in POINTWISE_SIDES if it * it >= height * width), LARGE_SIDE)
+        return 1, _aligned_like(height * width, side * side, channels_last)
+    # A model whose images vary in size has oblong planes, and must not build for each of them.
+    sides = SIDES if height == width else OBLONG_SIDES
+    side = next((it for it in sides if it >= max(height, width)), LARGE_SIDE)
+    if min(height, width) <= THIN_SIDE and side == LARGE_SIDE:
+        side *= side // 4  # a sequence
+    rows = height if height <= THIN_SIDE else side
+    return rows, width if width <= THIN_SIDE else _aligned_like(width, side, channels_last)
 
 
 def _aligned_like(width: int, at_least: int, channels_last: bool) -> int:

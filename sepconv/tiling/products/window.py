@@ -48,8 +48,8 @@ class Window:
         self._strip_channels = math.gcd(most, self._channels)
         # The choice rests on the tensor alone, so that every box shares one build.
         takes_vectors = self._vector * problem.element_bytes == VECTOR_BYTES
-        self._is_bulk = block.copies_in_bulk and takes_vectors and problem.multiplier == 1
-        self._is_bulk = self.tensor_map(Box(1, patch.rows, patch.cols)) is not None
+        may_be_bulk = block.copies_in_bulk and takes_vectors and problem.multiplier == 1
+        self._is_bulk = may_be_bulk and self._map(1, 1, self._vector) is not None
 
     def extent(self, box: Box) -> tuple[int, int]:
         rows, cols = self._depthwise.rows.span(box.rows), self._depthwise.cols.span(box.cols)
@@ -59,13 +59,11 @@ class Window:
         return rows, (vectors | 1 if self._is_bulk else vectors) * self._vector
 
     def tensor_map(self, box: Box) -> TensorMap | None:
-        if not self._is_bulk:
-            return None
-        input = self._problem.input
-        extents = (box.images, self._channels, *self.extent(box))
-        order = (3, 1, 2, 0) if self._is_planar else (1, 3, 2, 0)
-        axes = [MapAxis(input.shape[i], input.strides[i], extents[i]) for i in order]
-        return map_tensor("input", self._problem, input, axes, as_factor=False)
+        return self._map(box.images, *self.extent(box)) if self._is_bulk else None
+
+    def bulk_row(self, box: Box) -> int:
+        """The bytes of a plane that a bulk copy takes at a time, or 0."""
+        return self.extent(box)[1] * self._problem.element_bytes * self._is_planar * self._is_bulk
 
     @property
     def copy_bytes(self) -> int:
@@ -128,6 +126,12 @@ class Window:
         return pack_grid(*strips) + pack_ints(
             rows, cols, *self._pitches(box), self.input_bytes(box)
         )
+
+    def _map(self, images: int, rows: int, cols: int) -> TensorMap | None:
+        input, extents = self._problem.input, (images, self._channels, rows, cols)
+        order = (3, 1, 2, 0) if self._is_planar else (1, 3, 2, 0)
+        axes = [MapAxis(input.shape[i], input.strides[i], extents[i]) for i in order]
+        return map_tensor("input", self._problem, input, axes, as_factor=False)
 
     def _pitches(self, box: Box) -> tuple[int, int, int]:
         """Of an image, a channel and a row"""
