@@ -52,12 +52,16 @@ def test_more_than_2_to_the_31_elements(shape, variant):
 
 
 @pytest.mark.parametrize(
-    ("variant", "taps"), [("tiled", 3), ("register", 3), ("register", 5), ("tensorcore", 7)]
+    ("variant", "taps"),
+    [("tiled", 3), ("register", 3), ("register", 5), ("tensorcore", 7), ("fused", 3), ("fused", 1)],
 )
 @pytest.mark.parametrize("shape", [(1, 8200, 8200, 32), (525, 256, 256, 64)], ids=str)
 def test_more_than_2_to_the_31_elements_in_nhwc(shape, variant, taps):
     input, options = halves(*shape).permute(0, 3, 1, 2), Options(padding=(taps // 2,) * 2)
     operands = Operands(input, halves(shape[3], 1, taps, taps))
+    if variant == "fused":  # with one tap, a pointwise layer
+        depthwise = operands.depthwise_weight if taps > 1 else None
+        operands = Operands(input, depthwise, None, halves(shape[3], shape[3], 1, 1))
     output = call_public_function(operands, options, variant)
     assert output.numel() > 2**31
     for image, read, kept in ((0, slice(8), slice(4)), (-1, slice(-8, None), slice(-4, None))):
