@@ -16,7 +16,7 @@ from torch.autograd import forward_ad
 from sepconv.activations import ACTIVATIONS, activate
 from sepconv.custom_op import call_operator
 from sepconv.describe import check_types_and_devices
-from sepconv.dispatch import HandOver, Launch, Route, Tensors, TwoStages, route_for
+from sepconv.dispatch import HandOver, Route, Tensors, TwoStages, route_for
 from sepconv.gradients import depthwise_gradients, pointwise_gradients
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
 from sepconv.request import PLAIN_TENSORS, Operands, Options
@@ -84,7 +84,7 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        route: Launch | None,
+        route: Route | None,
         options: Options,
         variant: str | None,
         input: Tensor,

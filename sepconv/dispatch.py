@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sepconv import runtime
+from sepconv import matrix_product, runtime
 from sepconv.allocation import Allocator, allocator
 from sepconv.describe import describe
 from sepconv.errors import UnsupportedError
@@ -62,6 +62,15 @@ class HandOver:
 
     def run(self, tensors: Tensors, options: Options) -> Tensor:
         output = convolve_with_pytorch(Operands(*tensors), options)
+        note(self.call)
+        return output
+
+
+class MatrixProduct(HandOver):
+    """A route through cuBLASLt. Like a launch, it needs our autograd function around it."""
+
+    def run(self, tensors: Tensors, options: Options) -> Tensor:
+        output = matrix_product.multiply(Operands(*tensors), options)
         note(self.call)
         return output
 
@@ -175,7 +184,8 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     if choice is None:
         return TwoStages(variant)
     if choice.plan is None:
-        return HandOver(choice.reason)
+        is_product = variant == "auto" and matrix_product.applies(problem)
+        return (MatrixProduct if is_product else HandOver)(choice.reason)
     call = Call(choice.variant, choice.plan.kernel.name, choice.reason, choice.plan)
     output = problem.output
     if options.axes == 1:

@@ -25,7 +25,7 @@ DEVICES = {
 FOUR_CONFIGS = [config for config in CONFIGS if not config.startswith("float16")]
 MODEL_LAYERS = [it for it in load_workloads() if it.group != "kernelbench"]
 MAX_BUILDS = 12
-MAX_PRODUCT_WAITS = 16  # both routes of a separable layer have builds for each alignment
+MAX_16_BIT_NCHW_WAITS = 20  # both routes of a separable layer have builds for four alignments
 
 
 def image_sizes():
@@ -115,7 +115,7 @@ def test_few_of_200_large_images_wait_for_a_product_kernel(workload, config):
         needed = set(map(instantiation, plans_for_any_batch(problem, DeviceLimits())))
         waits += not needed <= builds
         builds |= needed
-    assert 1 <= waits <= MAX_PRODUCT_WAITS
+    assert 1 <= waits <= (MAX_16_BIT_NCHW_WAITS if config == "bfloat16/nchw" else MAX_BUILDS)
 
 
 def test_a_very_wide_layers_first_call_builds_for_every_batch():

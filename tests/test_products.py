@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import sepconv
 from sepconv.bench.workloads import CONFIGS, Workload, select_workloads
+from sepconv.dispatch import forget_routes
 from sepconv.plan import DeviceLimits
 from sepconv.request import Options
 from sepconv.variants import choose, plans_of
@@ -79,6 +81,46 @@ def test_auto_leaves_a_bare_wide_product_to_cudnn_and_says_so():
     case = Case("pointwise", (128, 2048, 14, 14), (1, 1), out_channels=2048)
     choice = choose("auto", Workload("", "", case).problem("bfloat16/nhwc"), DeviceLimits())
     assert choice.variant == "torch" and "cuDNN" in choice.reason
+
+
+@pytest.fixture
+def wide_layer(device, monkeypatch):
+    """A small NHWC layer with a bias, which `auto` is made to treat as a wide one."""
+    monkeypatch.setattr("sepconv.matrix_product.MIN_OUTPUTS", 1)
+    monkeypatch.setattr("sepconv.variants.auto.pytorch_us", lambda *_: 0)
+    forget_routes()
+    input = torch.randint(-3, 4, (2, 3, 5, 16), device=device).permute(0, 3, 1, 2)
+    weight, bias = (torch.randint(-3, 4, it, device=device) for it in ((8, 16, 1, 1), (8,)))
+    yield [tensor.half() for tensor in (input, weight, bias)]
+    forget_routes()
+
+
+def test_auto_takes_cublaslt_for_a_wide_product_with_a_bias():
+    case = Case("pointwise", (128, 2048, 14, 14), (1, 1), 1, 2048, extras={"pointwise_bias"})
+    choice = choose("auto", Workload("", "", case).problem("bfloat16/nhwc"), DeviceLimits())
+    assert choice.variant == "torch" and "cuBLASLt" in choice.reason
+
+
+def test_cublaslts_route_is_a_hand_over_that_keeps_a_nan(wide_layer):
+    input, weight, bias = wide_layer
+    input[1, 2, 0, 3] = torch.nan
+    residual = bias.flip(0)[:, None, None]
+    with sepconv.record() as calls:
+        actual = sepconv.pointwise_conv2d(*wide_layer, activation="relu", residual=residual)
+    expected = F.relu(F.conv2d(input.double(), weight.double(), bias.double()) + residual)
+    torch.testing.assert_close(actual.double(), expected, rtol=0, atol=0, equal_nan=True)
+    assert actual.is_contiguous(memory_format=torch.channels_last)
+    assert [(it.variant, it.kernel, "cuBLASLt" in it.reason) for it in calls] == [
+        ("torch", None, True)
+    ]
+
+
+def test_cublaslts_route_has_gradients_and_an_output_of_its_own(wide_layer):
+    def gradients(convolve):
+        leaves = [tensor.detach().requires_grad_() for tensor in wide_layer]
+        return torch.autograd.grad(convolve(*leaves).relu_().sum(), leaves)
+
+    torch.testing.assert_close(gradients(sepconv.pointwise_conv2d), gradients(F.conv2d))
 
 
 def test_a_sequence_gets_a_patch_of_one_row():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from sepconv import matrix_product
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem
 from sepconv.reference import convolve_with_pytorch
@@ -65,7 +66,9 @@ class Contender:
                 it.pointwise_stage(first(it.depthwise_stage()).contiguous(memory_format=layout))
             )
         if self.plan is None:
-            return lambda operands: convolve_with_pytorch(operands, options)
+            is_product = matrix_product.applies(self.problem)
+            compute = matrix_product.multiply if is_product else convolve_with_pytorch
+            return lambda operands: compute(operands, options)
         launch, view = backend.load(self.plan), self.problem.output
 
         def convolve(operands: Operands) -> Tensor:

@@ -5,6 +5,7 @@ The thresholds come from timing each route beside PyTorch on an H100, at batch 1
 
 from dataclasses import replace
 
+from sepconv import matrix_product
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
@@ -12,7 +13,7 @@ from sepconv.tiling.products import choice
 from sepconv.tiling.products.typical import typical
 from sepconv.tiling.tensorcore import is_sequences
 from sepconv.variants import fused, register, tensorcore
-from sepconv.variants.rivals import cudnn_us, depthwise_us
+from sepconv.variants.rivals import depthwise_us, pytorch_us
 from sepconv.variants.variant import Preference
 
 BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
@@ -22,9 +23,7 @@ BANDED_WIDTH = 5  # a narrower filter makes a matrix that is nearly all zeros
 BANDED_TAPS = 24  # for each input
 ROW_BANDED_TAPS = 20  # a filter of one row takes a single pass
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
-
-# A second launch, or a hand-over, costs the host time, so it must be clearly faster.
-MARGIN = 1.03
+PYTORCH_MARGIN = 0.95  # both estimates err, and a tie is safer with PyTorch
 
 
 def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
@@ -45,14 +44,15 @@ def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
     ours = choice.microseconds(like, device)
     if problem.operator == "separable":
         first, second = like.stages()
-        pointwise = min(choice.microseconds(second, device), cudnn_us(second, device))
-        if ours > MARGIN * (depthwise_us(first, device) + pointwise):
+        pointwise = min(choice.microseconds(second, device), pytorch_us(second, device))
+        if ours > depthwise_us(first, device) + pointwise:
             return None
         return Preference(
             "fused", "one launch is expected to be faster than two", fused.plan_for_batch
         )
-    if ours > MARGIN * cudnn_us(replace(like, pointwise=problem.pointwise), device):
-        return Preference("torch", "cuDNN is expected to be faster on this matrix product")
+    if ours > PYTORCH_MARGIN * pytorch_us(replace(like, pointwise=problem.pointwise), device):
+        library = "cuBLASLt" if matrix_product.applies(problem) else "cuDNN"
+        return Preference("torch", f"{library} is expected to be faster on this matrix product")
     return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
 
 

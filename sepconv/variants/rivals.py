@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from sepconv import matrix_product
 from sepconv.plan import DeviceLimits
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.products.estimate import soft_maximum
@@ -22,31 +23,39 @@ class Speed(NamedTuple):
 
 
 STREAMING = Speed(2.1, 22_700, 63_000)  # our depthwise kernels, and any elementwise one
-CUDNN_16_BIT = Speed(2.6, 20_000, 2_570_000, 0.0011)
-CUDNN_TF32 = Speed(3.1, 20_000, 1_170_000, 0.0045)
-CUDNN_FLOAT32 = Speed(3.3, 7_500, 130_000, 0.025)
-# cuDNN's tensor-core kernels only
-PLANAR_SLOWDOWN = 2  # of the arithmetic
-RAGGED_SLOWDOWN = 1.5  # on an input that they cannot read in whole vectors
+CUDNN_16_BIT = Speed(2.6, 21_000, 2_630_000, 0.0012)
+CUDNN_TF32 = Speed(3.3, 20_400, 1_230_000, 0.0033)
+CUDNN_FLOAT32 = Speed(3.0, 10_500, 124_000, 0.024)
+LONGEST_SUM = 1024  # cuDNN splits a longer one
+LAYOUT_CHANGES = Speed(2.8, 10_700, math.inf)  # of the input and the output together
+PLANAR_TF32_SLOWDOWN = 1.7  # of the arithmetic
+RAGGED_NHWC_SLOWDOWN = 1.4
 
 
 def depthwise_us(problem: Problem, device: DeviceLimits) -> float:
     return STREAMING.microseconds(problem.bytes_moved, problem.depthwise_multiply_adds, device)
 
 
-def cudnn_us(problem: Problem, device: DeviceLimits) -> float:
-    """The product, and a pass over the output for each step that PyTorch takes after it."""
+def pytorch_us(problem: Problem, device: DeviceLimits) -> float:
+    """A pointwise hand-over: the product, and a pass over the output for each later step."""
     pointwise, input, size = problem.pointwise, problem.input, problem.element_bytes
     assert pointwise is not None
     speed = CUDNN_16_BIT if size == 2 else CUDNN_TF32 if pointwise.tf32 else CUDNN_FLOAT32
-    on_tensor_cores, is_planar = speed is not CUDNN_FLOAT32, input.strides[1] != 1
-    multiply_adds = problem.pointwise_multiply_adds
-    if on_tensor_cores and is_planar:
-        multiply_adds *= PLANAR_SLOWDOWN
-    us = speed.microseconds(problem.bytes_moved, multiply_adds, device)
-    us += speed.channel_us * input.shape[1]
+    is_planar = input.strides[1] != 1
     run = math.prod(input.shape[2:]) if is_planar else input.shape[1]
-    if on_tensor_cores and run * size % VECTOR_BYTES:
-        us *= RAGGED_SLOWDOWN
+    is_ragged = run * size % VECTOR_BYTES > 0
+    # Its tensor-core kernels need whole vectors, and its others NCHW.
+    changes_layout = not is_planar if speed is CUDNN_FLOAT32 else is_planar and is_ragged
+
+    multiply_adds: float = problem.pointwise_multiply_adds
+    if speed is CUDNN_TF32 and is_planar and not changes_layout:
+        multiply_adds *= PLANAR_TF32_SLOWDOWN
+    us = speed.microseconds(problem.bytes_moved, multiply_adds, device)
+    us += speed.channel_us * min(input.shape[1], LONGEST_SUM)
+    if changes_layout:
+        us += LAYOUT_CHANGES.microseconds(problem.bytes_moved, 0, device)
+    elif is_ragged and not is_planar:
+        us *= RAGGED_NHWC_SLOWDOWN
     steps = sum(map(bool, (pointwise.bias, pointwise.residual, pointwise.activation)))
+    steps -= matrix_product.applies(problem)  # which adds the bias itself
     return us + steps * STREAMING.microseconds(2 * problem.output.elements * size, 0, device)

@@ -22,53 +22,59 @@ from sepconv.tiling.products.launch import keeps_weights, weight_map, weight_vec
 CYCLES_PER_US = 1755
 SCHEDULERS = 4
 SECTOR_BYTES, LINE_BYTES = 32, 128
-SPARE_SHARED_BYTES = 65 * 1024  # what narrow copies need, as L1 cache
-SOFTNESS = 2.56  # the power of the soft maximum
+L1_STEP_BYTES = 33 * 1024  # the L1 cache is what shared memory leaves, in steps of about this
+SOFTNESS = 2.74  # the power of the soft maximum
 
 # In instructions of one thread
-TAP = 1.0
-LOAD = 1.45
-PATCH = 111
-ACTIVATION_STEP = 1.21
+TAP = 1.16
+LOAD = 1.49
+PATCH = 82.0
+ACTIVATION_STEP = 1.14
 ACTIVATION_STEPS = {None: 0, "relu": 1, "relu6": 1, "hardswish": 2, "silu": 5, "gelu": 25}
-COPY = 10.8
-CHUNK = 67.3
-FRAGMENT_WORD = 2.27
-ROUNDED_WORD = 2.28
-TILE = 142
-STORE = 15.3
-CUDA_CORE_PRODUCT = 0.148
-CUDA_CORE_LOAD = 2.42
+COPY = 12.3
+CHUNK = 84.0
+FRAGMENT_WORD = 1.7
+ROUNDED_WORD = 2.33
+TILE = 96.4
+STORE = 18.0
+CUDA_CORE_PRODUCT = 0.274
+CUDA_CORE_LOAD = 2.04
 
 # In cycles
-LAUNCH = 2300
-BARRIERS = 165
-LATENCY = 742
-BLOCKING_COPY = 785  # for a batch of 16 two-byte copies
-TENSOR_CORE_PRODUCT = 0.897  # for 1024 products of words
+LAUNCH = 2320
+BARRIERS = 185
+LATENCY = 843
+BLOCKING_COPY = 754  # for a batch of 16 two-byte copies
+TENSOR_CORE_PRODUCT = 1.36  # for 1024 products of words
 WARPS_SLOWDOWN = 2  # mma.sync's, which reads the weights once for every warp
 
 # In bytes, for one multiprocessor
-L2_PER_CYCLE = 104
-MEMORY_PER_CYCLE = 14.3
+L2_PER_CYCLE = 116
+MEMORY_PER_CYCLE = 13.9
 # What the two ends of a run of bytes waste
-L2_READ_RUN = 80.8
-L2_BULK_ROW = 237
-L2_WRITTEN_RUN = 161
-MEMORY_READ_RUN = 25.0
-MEMORY_CUT_ROW = 33.7  # of outputs
-MEMORY_CUT_SECTOR = 18.1
+L2_READ_RUN = 69.6
+L2_BULK_ROW = 274
+L2_WRITTEN_RUN = 153
+MEMORY_READ_RUN = 20.6
+MEMORY_CUT_ROW = 23.2  # of outputs
+MEMORY_CUT_SECTOR = 16.9
+MEMORY_RAGGED_ROW = 32.0  # for 128 pixels at work, whose half-written sectors wait in the L2 cache
 
 # Shares of another cost
-STALLS = 0.384  # of a warp that has its scheduler to itself
-EXPOSED_PRODUCT = 0.713  # that a block waits for
-SPLIT_LINES = 1.01  # more L2 traffic where a chunk's rows lie across lines
-SMALL_L1 = 2.22  # likewise, for narrow copies
-NARROW_CHUNKS = 0.328  # more memory traffic where a chunk is half a line
-LAST_WAVE = 0.75  # of the idle blocks' bandwidth, that the others cannot use
-FIRST_WAIT = 1.3
-FIRST_COPIES = 0.447
-LAST_STORES = 0.269
+STALLS = 0.272  # in the patches of a warp that has its scheduler to itself
+FEW_WARPS = 0.595  # likewise, in all of its instructions
+EXPOSED_PRODUCT = 0.44  # that a block waits for
+OVERLAPPED_PRODUCT = 0.35  # likewise
+SPLIT_LINES = 1.03  # more L2 traffic where a chunk's rows lie across lines
+SMALL_L1 = 0.965  # likewise, for narrow copies
+TINY_L1 = 2.6
+NARROW_CHUNKS = 0.284  # more memory traffic where a chunk is half a line
+CROWDING = 0.0132  # memory bandwidth lost for each chunk on its way
+LAST_WAVE_MEMORY = 0.389  # what idle blocks leave, and the others cannot use
+LAST_WAVE_ISSUE = 0.723
+FIRST_WAIT = 1.48
+FIRST_COPIES = 0.271
+LAST_STORES = 0.214
 
 
 class Work(NamedTuple):
@@ -130,7 +136,8 @@ class Estimator:
             own += self._rounding
         chunk, finish = warps * own, warps * self._finish_instructions
         patches = ceil_div(work.patches, WARP_SIZE) / SCHEDULERS * work.patch_instructions
-        issue = (block.chunks * (patches + chunk) + finish) * (1 + STALLS / (warps * together))
+        issue = (block.chunks * (patches + chunk) + finish) * (1 + FEW_WARPS / (warps * together))
+        issue *= 1 + LAST_WAVE_ISSUE * (block_tiles * together / multiprocessor_tiles - 1)
 
         weight_bytes = weights * block.channels * ROW_BYTES * self._lines
         transfer = (self._read_bytes(work) + weight_bytes) / L2_PER_CYCLE
@@ -141,7 +148,7 @@ class Estimator:
         chain = block.chunks * self._step(work, chunk, copies, wait) + finish
         limits = (issue, block.chunks * self._tensor_cycles, l2)
         idle = block_tiles * min(self._wave, work.tiles) / work.tiles - 1
-        memory = self._memory_cycles(work) * (1 + LAST_WAVE * idle)
+        memory = self._memory_cycles(work) * (1 + LAST_WAVE_MEMORY * idle)
         body = soft_maximum(
             block_tiles * chain, *(multiprocessor_tiles * it for it in limits), memory
         )
@@ -155,7 +162,7 @@ class Estimator:
         rounds = ceil_div(work.patches, GROUP_THREADS)
         rounds_stalled = STALLS * ceil_div(work.patches, block.threads)
         step = BARRIERS + chunk + (rounds + rounds_stalled) * work.patch_instructions
-        step += EXPOSED_PRODUCT * self._tensor_cycles
+        step += (OVERLAPPED_PRODUCT if block.overlaps else EXPOSED_PRODUCT) * self._tensor_cycles
         if work.copy_bytes == 2:
             step += BLOCKING_COPY * -(-copies // 16)
         if block.depth == 1:
@@ -171,7 +178,7 @@ class Estimator:
             block, device = self._block, self._device
             own = block.shared_bytes(keeps_weights(block, device, work.shared_bytes))
             spare = device.multiprocessor_shared_bytes - block.resident * (own + work.shared_bytes)
-            factor += SMALL_L1 * (spare < SPARE_SHARED_BYTES)
+            factor += SMALL_L1 * (spare < 2 * L1_STEP_BYTES) + TINY_L1 * (spare < L1_STEP_BYTES)
         return work.input_bytes * factor
 
     def _write_factor(self, work: Work) -> float:
@@ -190,9 +197,13 @@ class Estimator:
             read += NARROW_CHUNKS * (MAX_CHUNK_WORDS / block.chunk_words - 1)
         if work.cuts_rows and not layer.stores_pixels:
             run = work.written_run * layer.size
-            written += (MEMORY_CUT_ROW + MEMORY_CUT_SECTOR * (run % SECTOR_BYTES > 0)) / run
+            waste = MEMORY_CUT_ROW + MEMORY_CUT_SECTOR * (run % SECTOR_BYTES > 0)
+            if self._problem.output.shape[3] * layer.size % SECTOR_BYTES:
+                waste += MEMORY_RAGGED_ROW * block.resident * work.pixels / 128
+            written += waste / run
         elements = read * self._problem.input.elements + written * self._problem.output.elements
-        return elements * layer.size / self._device.multiprocessors / MEMORY_PER_CYCLE
+        rate = MEMORY_PER_CYCLE / (1 + CROWDING * block.resident * block.depth)
+        return elements * layer.size / self._device.multiprocessors / rate
 
 
 def _product(problem: Problem, block: Block) -> tuple[float, float]:

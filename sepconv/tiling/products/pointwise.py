@@ -1,7 +1,8 @@
 """Tiles and launches of kernels/pointwise.cu."""
 
+import itertools
+import math
 from dataclasses import replace
-from functools import lru_cache
 
 from sepconv.arguments import MAX_AXIS, index_type, pack_grid
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
@@ -20,22 +21,35 @@ from sepconv.tiling.products.block import (
 )
 from sepconv.tiling.products.estimate import Estimator, Work
 
+HOPPER_PATHS = ("overlapping",)
 PATHS = (*launch.PATHS, "pixel_copies", "uneven_pixels", "plane_copies", "vector_copies")
 DEPTHS = (2, 3, 4)
+MIN_OVERLAPPING_CHUNKS = 4
 PLANAR_SKEW = 8  # pixels
 
 
-@lru_cache(maxsize=1024)
 def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple[float, Block]]:
     """The blocks that fit, with their estimated microseconds, fastest first."""
     problem = _with_planes_as_rows(typical)
     layer, timed = Layer.of(problem), []
     for shape in blocks(layer, engine, device, chunk_sizes(layer, MAX_CHUNK_WORDS), 1):
-        for block in (shape._replace(depth=depth) for depth in DEPTHS):
-            work = _work(problem, block)
-            if work.shared_bytes <= block.room(device):
-                timed.append((Estimator(problem, device, block).microseconds(work), block))
+        is_long = shape.chunk_words == MAX_CHUNK_WORDS and shape.chunks >= MIN_OVERLAPPING_CHUNKS
+        for depth, overlaps in itertools.product(
+            DEPTHS, {False, is_long and engine == "warpgroups"}
+        ):
+            block = shape._replace(depth=depth, overlaps=overlaps)
+            if (us := microseconds(problem, device, block)) < math.inf:
+                timed.append((us, block))
     return sorted(timed)
+
+
+def microseconds(problem: Problem, device: DeviceLimits, block: Block) -> float:
+    """Infinite if the block does not fit."""
+    problem = _with_planes_as_rows(problem)
+    work = _work(problem, block)
+    if work.shared_bytes > block.room(device):
+        return math.inf
+    return Estimator(problem, device, block).microseconds(work)
 
 
 def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -> Plan:
@@ -63,6 +77,7 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
             pixel_copies=not (is_planar or tensor_map),
             uneven_pixels=not (is_planar or _has_even_pixels(problem.input)),
             plane_copies=is_planar,
+            overlapping=block.overlaps,
             vector_copies=vector > 1 and not tensor_map,
         ),
     )

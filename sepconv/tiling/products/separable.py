@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from sepconv.arguments import index_type, pack_grid, pack_ints, problem_constants
@@ -56,7 +55,6 @@ class Tile(NamedTuple):
         return f"{self.block}, patch {self.patch.rows}x{self.patch.cols}"
 
 
-@lru_cache(maxsize=1024)
 def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple[float, Tile]]:
     """The tiles whose windows fit, with their estimated microseconds, fastest first."""
     assert typical.depthwise is not None
@@ -71,8 +69,8 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
     patches = _patches(typical, is_small)
 
     def timed(tiles: Iterator[Tile]) -> list[tuple[float, Tile]]:
-        boxed = ((_best_box(typical, device, tile), tile) for tile in tiles)
-        return sorted((best[0], tile) for best, tile in boxed if best)
+        times = ((microseconds(typical, device, tile), tile) for tile in tiles)
+        return sorted(it for it in times if it[0] < math.inf)
 
     tiles = (Tile(block, patch) for block in shapes for patch in patches)
     ranking = timed(tile for tile in tiles if _has_registers(typical, device, tile))
@@ -82,6 +80,12 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
         for depth in (1, 3)
     )
     return sorted(ranking + timed(other_depths))
+
+
+def microseconds(problem: Problem, device: DeviceLimits, tile: Tile) -> float:
+    """Infinite if the tile does not fit."""
+    best = _best_box(problem, device, tile)
+    return best[0] if best else math.inf
 
 
 def modest_tile(problem: Problem, engine: Engine) -> Tile:
@@ -199,7 +203,7 @@ def _best_box(problem: Problem, device: DeviceLimits, tile: Tile) -> tuple[float
     instructions = patch_instructions(problem, outputs * patch.lanes, window.patch_loads())
     width = problem.output.shape[3]
 
-    def microseconds(box: Box) -> float:
+    def time_with(box: Box) -> float:
         work = Work(
             tiles=math.prod(box.counts(problem)),
             pixels=math.prod(box),
@@ -215,9 +219,7 @@ def _best_box(problem: Problem, device: DeviceLimits, tile: Tile) -> tuple[float
         )
         return estimator.microseconds(work)
 
-    return min(
-        ((microseconds(it), it) for it in _boxes(problem, device, tile, window)), default=None
-    )
+    return min(((time_with(it), it) for it in _boxes(problem, device, tile, window)), default=None)
 
 
 def _boxes(problem: Problem, device: DeviceLimits, tile: Tile, window: Window) -> Iterator[Box]:

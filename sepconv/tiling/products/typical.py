@@ -14,7 +14,7 @@ from sepconv.tiling.arithmetic import ceil_div
 SIDES = (7, 8, 10, 14, 16, 20, 28)  # small planes, whose size decides how well a tile is filled
 OBLONG_SIDES = (16,)
 POINTWISE_SIDES = (7, 14, 28)
-LARGE_SIDE = 56
+LARGE_SIDE, SEVENS_SIDE = 64, 56  # most large planes are a multiple of 8 or of 7
 THIN_SIDE = 2  # up to here, the usual patches would lie mostly outside the plane
 # From how many typical images on, which batch stands for them
 BATCHES = {0: 1, 4: 8, 20: 32, 56: 128}
@@ -48,12 +48,13 @@ def _plane(problem: Problem) -> Pair:
     height, width = problem.output.shape[2:]
     channels_last = problem.input.strides[1] == 1
     if not problem.depthwise:  # which sees a plane as one row
-        side = next((it for it in POINTWISE_SIDES if it * it >= height * width), LARGE_SIDE)
+        side = next((it for it in POINTWISE_SIDES if it * it >= height * width), SEVENS_SIDE)
         return 1, _aligned_like(height * width, side * side, channels_last)
     # A model whose images vary in size has oblong planes, and must not build for each of them.
     sides = SIDES if height == width else OBLONG_SIDES
-    side = next((it for it in sides if it >= max(height, width)), LARGE_SIDE)
-    if min(height, width) <= THIN_SIDE and side == LARGE_SIDE:
+    large = SEVENS_SIDE if height == width and height % 7 == 0 else LARGE_SIDE
+    side = next((it for it in sides if it >= max(height, width)), large)
+    if min(height, width) <= THIN_SIDE and side == large:
         side *= side // 4  # a sequence
     rows = height if height <= THIN_SIDE else side
     return rows, width if width <= THIN_SIDE else _aligned_like(width, side, channels_last)
