@@ -184,8 +184,9 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     if choice is None:
         return TwoStages(variant)
     if choice.plan is None:
-        is_product = variant == "auto" and matrix_product.applies(problem)
-        return (MatrixProduct if is_product else HandOver)(choice.reason)
+        if variant == "auto" and matrix_product.applies(problem):
+            return MatrixProduct(f"{choice.reason}; it goes to cuBLASLt")
+        return HandOver(choice.reason)
     call = Call(choice.variant, choice.plan.kernel.name, choice.reason, choice.plan)
     output = problem.output
     if options.axes == 1:

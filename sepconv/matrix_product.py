@@ -26,12 +26,13 @@ def applies(problem: Problem) -> bool:
 
 
 def multiply(operands: Operands, options: Options) -> Tensor:
-    """Autograd must not see it. The library's own ReLU is unused: it need not keep a NaN."""
+    """Autograd does not see it. The library's own ReLU is unused: it need not keep a NaN."""
     input, weight, bias = operands.input, operands.pointwise_weight, operands.pointwise_bias
     assert weight is not None and bias is not None
     shape = (input.shape[0], weight.shape[0], *input.shape[2:])
     sums = input.new_empty_strided(shape, dense_strides(shape, True))
-    torch.addmm(bias, _pixels(input), weight[:, :, 0, 0].T, out=_pixels(sums))
+    with torch.no_grad():
+        torch.addmm(bias, _pixels(input), weight[:, :, 0, 0].T, out=_pixels(sums))
     return finish_with_pytorch(sums, operands.residual, options.pointwise_activation)
 
 

@@ -118,13 +118,15 @@ def test_few_of_200_large_images_wait_for_a_product_kernel(workload, config):
     assert 1 <= waits <= (MAX_16_BIT_NCHW_WAITS if config == "bfloat16/nchw" else MAX_BUILDS)
 
 
-def test_a_very_wide_layers_first_call_builds_for_every_batch():
-    case = Case("pointwise", (1, 4096, 56, 56), (1, 1), out_channels=96, extras={"pointwise_bias"})
-    problem, device = Workload("", "", case).problem("float32/nchw"), DeviceLimits()
+@pytest.mark.parametrize(
+    ("shape", "config"), [((1, 4096, 56, 56), "float32/nchw"), ((1, 58, 1, 1), "bfloat16/nchw")]
+)
+def test_an_unusual_layers_first_call_builds_for_every_batch(shape, config):
+    case = Case("pointwise", shape, (1, 1), out_channels=96, extras={"pointwise_bias"})
+    problem, device = Workload("", "", case).problem(config), DeviceLimits()
     built = set(map(instantiation, plans_for_any_batch(problem, device)))
-    for batch in (8, 32, 64):
-        (plan,) = plans_of("auto", problem.with_batch(batch), device)
-        assert instantiation(plan) in built
+    plans = [it for n in (2, 8, 32, 64) for it in plans_of("auto", problem.with_batch(n), device)]
+    assert plans and set(map(instantiation, plans)) <= built
 
 
 @pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nchw", "bfloat16/nhwc"])

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import sepconv
+from sepconv import matrix_product
 from sepconv.bench.workloads import CONFIGS, Workload, select_workloads
 from sepconv.dispatch import forget_routes
 from sepconv.plan import DeviceLimits
@@ -80,7 +81,7 @@ def test_auto_fuses_narrow_blocks_and_splits_wide_ones(config):
 def test_auto_leaves_a_bare_wide_product_to_cudnn_and_says_so():
     case = Case("pointwise", (128, 2048, 14, 14), (1, 1), out_channels=2048)
     choice = choose("auto", Workload("", "", case).problem("bfloat16/nhwc"), DeviceLimits())
-    assert choice.variant == "torch" and "cuDNN" in choice.reason
+    assert choice.variant == "torch" and "expected to be faster" in choice.reason
 
 
 @pytest.fixture
@@ -97,8 +98,9 @@ def wide_layer(device, monkeypatch):
 
 def test_auto_takes_cublaslt_for_a_wide_product_with_a_bias():
     case = Case("pointwise", (128, 2048, 14, 14), (1, 1), 1, 2048, extras={"pointwise_bias"})
-    choice = choose("auto", Workload("", "", case).problem("bfloat16/nhwc"), DeviceLimits())
-    assert choice.variant == "torch" and "cuBLASLt" in choice.reason
+    problem = Workload("", "", case).problem("bfloat16/nhwc")
+    assert choose("auto", problem, DeviceLimits()).variant == "torch"
+    assert matrix_product.applies(problem) and not matrix_product.applies(problem.with_batch(1))
 
 
 def test_cublaslts_route_is_a_hand_over_that_keeps_a_nan(wide_layer):

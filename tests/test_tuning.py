@@ -22,7 +22,7 @@ from sepconv.tuning import run, table
 from sepconv.tuning.lookup import layer_key
 from sepconv.tuning.run import Settings, tune
 from sepconv.tuning.table import Entry, TableError, read_table, store, table_path
-from sepconv.variants import VARIANTS
+from sepconv.variants import VARIANTS, plans_for_any_batch
 from sepconv.verify.cases import Case, call_public_function
 from sepconv.verify.check import backend_of, planning_for, tf32_set
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
@@ -343,3 +343,14 @@ assert calls and all("tuning table (batch 8)" in call.reason for call in calls),
     assert json.loads(path.read_text())["gpu"] == torch.cuda.get_device_name()
     entries = read_table(path)
     assert len(entries) == 3 and all(0 < it.us <= it.rules_us for it in entries)
+
+
+def test_the_first_call_builds_for_every_tuned_batch(limits):
+    problem = Workload("g", "pw", Case("pointwise", (1, 16, 224, 224), (1, 1), 1, 96)).problem(
+        CONFIG
+    )
+    *_, plan = VARIANTS["fused"].candidates(problem.with_batch(64), limits)
+    layer = layer_key(problem)
+    store(GPU, Entry(layer, 1, "torch", "", "", 1, 2))
+    store(GPU, Entry(layer, 64, "fused", plan.kernel.name, plan.tile, 1, 2))
+    assert instantiation(plan) in map(instantiation, plans_for_any_batch(problem, limits))

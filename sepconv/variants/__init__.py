@@ -18,7 +18,7 @@ VARIANTS: dict[str, Variant] = {
     module.VARIANT.name: module.VARIANT for module in (naive, tiled, register, fused, tensorcore)
 }
 NAMES = ("auto", *VARIANTS, "torch")
-LARGE_TENSOR = 2**28  # elements; beyond this, only the need for 64-bit indices changes a build
+LARGE_TENSOR = 2**28  # elements; no depthwise rule has a threshold beyond this
 
 
 class Choice(NamedTuple):
@@ -84,18 +84,25 @@ def plans_of(requested: str, problem: Problem, device: DeviceLimits) -> list[Pla
 
 def plans_for_any_batch(problem: Problem, device: DeviceLimits) -> list[Plan]:
     """A plan for each build that `auto` may need when the batch changes."""
-    one = problem.with_batch(1)
-    most = max(
-        1, LARGE_TENSOR // max(it.elements for it in (one.input, one.intermediate, one.output))
-    )
-    # A depthwise call has one threshold, which lies between these.
-    batches = batch_thresholds(problem) if problem.pointwise else (1, most)
-    problems = [problem.with_batch(batch) for batch in {problem.input.shape[0], *batches}]
+    problems = [problem.with_batch(batch) for batch in _telling_batches(problem, device)]
     choices = [choose("auto", it, device) for it in problems]
     plans = [choice.plan for choice in choices if choice and choice.plan]
     if None in choices:  # each stage has thresholds of its own
         plans += [it for stage in problem.stages() for it in plans_for_any_batch(stage, device)]
     return list({repr(plan.constants): plan for plan in plans}.values())
+
+
+def _telling_batches(problem: Problem, device: DeviceLimits) -> set[int]:
+    """A batch from each range that has a choice of its own."""
+    one = problem.with_batch(1)
+    elements = max(it.elements for it in (one.input, one.intermediate, one.output))
+    most = max(1, LARGE_TENSOR // elements)
+    # A batch of one has no stride, so its build may suit no other.
+    batches = {problem.input.shape[0], 1, 2}
+    batches.update(batch_thresholds(problem) if problem.pointwise else [most])
+    if entry_for(problem, device):
+        batches.update(2**bits for bits in range(most.bit_length()))
+    return batches
 
 
 def _tuned(entry: Entry, problem: Problem, device: DeviceLimits) -> Choice | None:

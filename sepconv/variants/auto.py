@@ -44,15 +44,13 @@ def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
     ours = choice.microseconds(like, device)
     if problem.operator == "separable":
         first, second = like.stages()
-        pointwise = min(choice.microseconds(second, device), pytorch_us(second, device))
-        if ours > depthwise_us(first, device) + pointwise:
+        theirs = pytorch_us(second, device, matrix_product.applies(second))
+        if ours > depthwise_us(first, device) + min(choice.microseconds(second, device), theirs):
             return None
-        return Preference(
-            "fused", "one launch is expected to be faster than two", fused.plan_for_batch
-        )
-    if ours > PYTORCH_MARGIN * pytorch_us(replace(like, pointwise=problem.pointwise), device):
-        library = "cuBLASLt" if matrix_product.applies(problem) else "cuDNN"
-        return Preference("torch", f"{library} is expected to be faster on this matrix product")
+        return Preference("fused", "one launch is expected to be faster", fused.plan_for_batch)
+    with_residual = replace(like, pointwise=problem.pointwise)
+    if ours > PYTORCH_MARGIN * pytorch_us(with_residual, device, matrix_product.applies(problem)):
+        return Preference("torch", "PyTorch is expected to be faster on this matrix product")
     return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
 
 

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from sepconv import matrix_product
 from sepconv.plan import DeviceLimits
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.products.estimate import soft_maximum
@@ -36,7 +35,7 @@ def depthwise_us(problem: Problem, device: DeviceLimits) -> float:
     return STREAMING.microseconds(problem.bytes_moved, problem.depthwise_multiply_adds, device)
 
 
-def pytorch_us(problem: Problem, device: DeviceLimits) -> float:
+def pytorch_us(problem: Problem, device: DeviceLimits, fuses_bias: bool) -> float:
     """A pointwise hand-over: the product, and a pass over the output for each later step."""
     pointwise, input, size = problem.pointwise, problem.input, problem.element_bytes
     assert pointwise is not None
@@ -56,6 +55,5 @@ def pytorch_us(problem: Problem, device: DeviceLimits) -> float:
         us += LAYOUT_CHANGES.microseconds(problem.bytes_moved, 0, device)
     elif is_ragged and not is_planar:
         us *= RAGGED_NHWC_SLOWDOWN
-    steps = sum(map(bool, (pointwise.bias, pointwise.residual, pointwise.activation)))
-    steps -= matrix_product.applies(problem)  # which adds the bias itself
+    steps = sum(map(bool, (pointwise.bias, pointwise.residual, pointwise.activation))) - fuses_bias
     return us + steps * STREAMING.microseconds(2 * problem.output.elements * size, 0, device)

@@ -73,12 +73,11 @@ class Block(NamedTuple):
     overlaps: bool = False  # a warpgroup product runs on into the next chunk
 
     def __str__(self) -> str:
+        overlapping = ", overlapping" if self.overlaps else ""
         return (
             f"{self.pixel_groups}x{self.channel_groups} groups of "
             f"{self.warp_tiles * GROUP_PIXELS}x{self.group_channels}, "
-            f"{self.depth} chunks of {self.chunk_words}, {self.resident} resident"
-            + ", overlapping"
-            * self.overlaps
+            f"{self.depth} chunks of {self.chunk_words}, {self.resident} resident{overlapping}"
         )
 
     def adapted(self, problem: Problem, box_cols: int = MAX_PLANE_VECTOR) -> "Block":
