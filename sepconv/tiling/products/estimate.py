@@ -23,58 +23,58 @@ CYCLES_PER_US = 1755
 SCHEDULERS = 4
 SECTOR_BYTES, LINE_BYTES = 32, 128
 L1_STEP_BYTES = 33 * 1024  # the L1 cache is what shared memory leaves, in steps of about this
-SOFTNESS = 2.74  # the power of the soft maximum
+SOFTNESS = 2.63  # the power of the soft maximum
 
 # In instructions of one thread
 TAP = 1.16
 LOAD = 1.49
-PATCH = 82.0
-ACTIVATION_STEP = 1.14
+PATCH = 77.4
+ACTIVATION_STEP = 0.927
 ACTIVATION_STEPS = {None: 0, "relu": 1, "relu6": 1, "hardswish": 2, "silu": 5, "gelu": 25}
-COPY = 12.3
+COPY = 14.4
 CHUNK = 84.0
-FRAGMENT_WORD = 1.7
+FRAGMENT_WORD = 1.98
 ROUNDED_WORD = 2.33
-TILE = 96.4
-STORE = 18.0
-CUDA_CORE_PRODUCT = 0.274
+TILE = 102
+STORE = 18.8
+CUDA_CORE_PRODUCT = 0.31
 CUDA_CORE_LOAD = 2.04
 
 # In cycles
 LAUNCH = 2320
-BARRIERS = 185
-LATENCY = 843
-BLOCKING_COPY = 754  # for a batch of 16 two-byte copies
-TENSOR_CORE_PRODUCT = 1.36  # for 1024 products of words
+BARRIERS = 198
+LATENCY = 829
+BLOCKING_COPY = 850  # for a batch of 16 two-byte copies
+TENSOR_CORE_PRODUCT = 1.17  # for 1024 products of words
 WARPS_SLOWDOWN = 2  # mma.sync's, which reads the weights once for every warp
 
 # In bytes, for one multiprocessor
-L2_PER_CYCLE = 116
+L2_PER_CYCLE = 108
 MEMORY_PER_CYCLE = 13.9
 # What the two ends of a run of bytes waste
-L2_READ_RUN = 69.6
+L2_READ_RUN = 103
 L2_BULK_ROW = 274
-L2_WRITTEN_RUN = 153
+L2_WRITTEN_RUN = 61.2
 MEMORY_READ_RUN = 20.6
-MEMORY_CUT_ROW = 23.2  # of outputs
-MEMORY_CUT_SECTOR = 16.9
-MEMORY_RAGGED_ROW = 32.0  # for 128 pixels at work, whose half-written sectors wait in the L2 cache
+MEMORY_CUT_ROW = 18.2  # of outputs
+MEMORY_CUT_SECTOR = 21.4
+MEMORY_RAGGED_ROW = 80.1  # for 128 pixels at work, whose half-written sectors wait in the L2 cache
 
 # Shares of another cost
-STALLS = 0.272  # in the patches of a warp that has its scheduler to itself
-FEW_WARPS = 0.595  # likewise, in all of its instructions
-EXPOSED_PRODUCT = 0.44  # that a block waits for
+STALLS = 0.166  # in the patches of a warp that has its scheduler to itself
+FEW_WARPS = 0.482  # likewise, in all of its instructions
+EXPOSED_PRODUCT = 0.429  # that a block waits for
 OVERLAPPED_PRODUCT = 0.35  # likewise
 SPLIT_LINES = 1.03  # more L2 traffic where a chunk's rows lie across lines
-SMALL_L1 = 0.965  # likewise, for narrow copies
-TINY_L1 = 2.6
-NARROW_CHUNKS = 0.284  # more memory traffic where a chunk is half a line
+SMALL_L1 = 0.754  # likewise, for narrow copies
+TINY_L1 = 2.14
+NARROW_CHUNKS = 0.344  # more memory traffic where a chunk is half a line
 CROWDING = 0.0132  # memory bandwidth lost for each chunk on its way
-LAST_WAVE_MEMORY = 0.389  # what idle blocks leave, and the others cannot use
-LAST_WAVE_ISSUE = 0.723
-FIRST_WAIT = 1.48
-FIRST_COPIES = 0.271
-LAST_STORES = 0.214
+LAST_WAVE_MEMORY = 0.406  # what idle blocks leave, and the others cannot use
+LAST_WAVE_ISSUE = 0.289
+FIRST_WAIT = 1.68
+FIRST_COPIES = 0.189
+LAST_STORES = 0.248
 
 
 class Work(NamedTuple):
