@@ -16,8 +16,6 @@ struct BlockProduct {
   using Index = typename Config::Index;
   static constexpr int kMaxThreads = Shape::kThreads, kMinBlocks = Config::kMinBlocks;
   static constexpr int kDepth = Config::kDepth;
-  // An overlapping product still reads the last chunk's weights after the barrier.
-  static constexpr int kWeightStages = kDepth + 1 + Config::kOverlaps;
   static constexpr bool kCopiesInBulk = Config::kBulkSource || Config::kBulkWeights;
 
   struct Tiling {
@@ -37,7 +35,7 @@ struct BlockProduct {
     // Returns whether the tile has more chunks.
     SEPCONV_DEVICE bool advance(int chunks, Index tile_step) {
       stage = stage + 1 == Source::kStages ? 0 : stage + 1;
-      weight_stage = weight_stage + 1 == kWeightStages ? 0 : weight_stage + 1;
+      weight_stage = weight_stage == kDepth ? 0 : weight_stage + 1;
       parity ^= weight_stage == 0;
       if (!Config::kSingleChunk && ++chunk < chunks) return true;
       chunk = 0;
@@ -86,7 +84,7 @@ struct BlockProduct {
       close_bulk_round(ahead.counter());
     };
     if constexpr (kCopiesInBulk) {
-      if (is_leader) reset_bulk_counters<kWeightStages>(Shape::kCounters);
+      if (is_leader) reset_bulk_counters<kDepth + 1>(Shape::kCounters);
     }
     const auto start_copies = [&] {
       if (ahead.tile < tiles) {
@@ -104,13 +102,11 @@ struct BlockProduct {
 #pragma unroll 1
     for (int i = 0; i < kDepth; ++i) start_copies();
     Weights::stage_biases(call, first_channel);
-    if constexpr (Config::kOverlaps) __syncthreads();  // the biases are staged
 
 #pragma unroll 1
     while (at.tile < tiles) {
       const Index tile = at.tile;
       WarpProduct<Config> warp;
-      if constexpr (Config::kOverlaps) warp.begin_with_biases();
 #pragma unroll 1
       do {
         wait_for_copy_groups<kDepth - 1>();
@@ -120,11 +116,9 @@ struct BlockProduct {
         if (!Config::kBulkWeights && has_new_weights(at)) Weights::prepare(at.weights(tiling));
         __syncthreads();  // this chunk has arrived, and the buffers of the last one are free
         const int inputs = source.produce(tile, at.chunk, at.inputs(tiling));
-        // Set this late, the sums leave their registers to a single chunk's depthwise stage.
-        if (!Config::kOverlaps && at.chunk == 0) warp.begin_with_biases();
+        if (at.chunk == 0) warp.begin_with_biases();
         warp.add(inputs, source.last_slot(), at.weights(tiling), start_copies);
       } while (at.advance(chunks, tile_step));
-      warp.finish();
       ProductStore<Config>::run(call, first_channel, warp, source.locator(tile));
     }
   }

@@ -413,10 +413,8 @@ SEPCONV_DEVICE void close_group_products() {
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// All but the last kRunning that were closed
-template <int kRunning = 0>
 SEPCONV_DEVICE void finish_group_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kRunning) : "memory");
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
 SEPCONV_DEVICE u64 describe_swizzled(int rows, int offset) {

@@ -67,14 +67,6 @@ class WarpProduct {
     }
   }
 
-  // Must follow the last chunk.
-  SEPCONV_DEVICE void finish() {
-    if constexpr (Config::kOverlaps) {
-      finish_group_products();
-      hold_sums();
-    }
-  }
-
  private:
   static constexpr int kPitch = Shape::kInputPitch, kStepBytes = 4 * Shape::kStepWords;
 
@@ -110,41 +102,29 @@ class WarpProduct {
     if constexpr (kWidth < kLeft) multiply_columns<kFirst + kWidth>(sums, fragment, weights, step);
   }
 
-  SEPCONV_DEVICE void hold_sums() {
-#pragma unroll
-    for (auto& tile : sums_) hold(tile);
-  }
-
-  template <int kSteps>
-  SEPCONV_DEVICE void start_steps(int first, int inputs, int last_slot, int weights) {
-    u32 fragments[kSteps * kTiles][4];
-#pragma unroll
-    for (int i = 0; i < kSteps * kTiles; ++i) {
-      load_fragment(fragments[i], inputs, last_slot, i % kTiles, first + i / kTiles);
-    }
-#pragma unroll
-    for (auto& fragment : fragments) hold(fragment);
-    hold_sums();
-    begin_group_products();
-#pragma unroll
-    for (int i = 0; i < kSteps * kTiles; ++i) {
-      multiply_columns(sums_[i % kTiles], fragments[i], weights, first + i / kTiles);
-    }
-    close_group_products();
-  }
-
-  // When they overlap, half a chunk is always running, so the barrier leaves no tensor core idle.
   template <class Meanwhile>
   SEPCONV_DEVICE void add_in_groups(int inputs, int last_slot, int weights, Meanwhile meanwhile) {
-    constexpr int kHalf = Shape::kSteps / 2;
-    start_steps<Config::kOverlaps ? kHalf : Shape::kSteps>(0, inputs, last_slot, weights);
-    meanwhile();
-    finish_group_products<Config::kOverlaps>();
-    if constexpr (Config::kOverlaps) {
-      start_steps<Shape::kSteps - kHalf>(kHalf, inputs, last_slot, weights);
-      finish_group_products<1>();
+    u32 fragments[Shape::kSteps * kTiles][4];
+#pragma unroll
+    for (int i = 0; i < Shape::kSteps * kTiles; ++i) {
+      load_fragment(fragments[i], inputs, last_slot, i % kTiles, i / kTiles);
     }
-    hold_sums();
+    const auto hold_registers = [&] {
+#pragma unroll
+      for (auto& fragment : fragments) hold(fragment);
+#pragma unroll
+      for (auto& tile : sums_) hold(tile);
+    };
+    hold_registers();
+    begin_group_products();
+#pragma unroll
+    for (int i = 0; i < Shape::kSteps * kTiles; ++i) {
+      multiply_columns(sums_[i % kTiles], fragments[i], weights, i / kTiles);
+    }
+    close_group_products();
+    meanwhile();
+    finish_group_products();
+    hold_registers();
   }
 
   SEPCONV_DEVICE void add_in_warps(int inputs, int last_slot, int weights) {

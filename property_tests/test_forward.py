@@ -5,7 +5,7 @@ import zlib
 import pytest
 from hypothesis import given, seed, settings
 
-from sepconv.tiling.products import launch, pointwise
+from sepconv.tiling.products.launch import HOPPER_PATHS, TENSOR_CORE_PATHS
 from sepconv.variants import NAMES, VARIANTS
 from sepconv.verify.check import backend_of, check_case
 from sepconv.verify.strategies import cases_for, cases_reaching
@@ -56,8 +56,8 @@ def test_variant_matches_conv2d(variant, operator, device, guard, own_draws):
 def test_every_kernel_and_path_is_run(variant, operator, kernel, path, device, guard, own_draws):
     """Hypothesis fails this test if it can draw no case that takes the path."""
     limits = backend_of(device).limits
-    if (path in launch.HOPPER_PATHS + pointwise.HOPPER_PATHS and not limits.has_warpgroups) or (
-        path in launch.TENSOR_CORE_PATHS and not limits.has_tensor_cores
+    if (path in HOPPER_PATHS and not limits.has_warpgroups) or (
+        path in TENSOR_CORE_PATHS and not limits.has_tensor_cores
     ):
         pytest.skip("this GPU lacks the instructions")
 

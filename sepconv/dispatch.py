@@ -15,13 +15,13 @@ from sepconv.allocation import Allocator, allocator
 from sepconv.describe import describe
 from sepconv.errors import UnsupportedError
 from sepconv.layout import without_height
-from sepconv.plan import Plan
-from sepconv.problem import VECTOR_BYTES, View
+from sepconv.plan import DeviceLimits, Plan
+from sepconv.problem import VECTOR_BYTES, Problem, View
 from sepconv.recording import Call, note
 from sepconv.reference import convolve_with_pytorch
 from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
-from sepconv.variants import choose, plans_for_any_batch
+from sepconv.variants import Choice, choose, plans_for_any_batch
 
 MAX_ROUTES = 4096
 UNALLOCATED = -1
@@ -183,6 +183,8 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
         backend.prepare(plans_for_any_batch(problem, backend.limits))
     if choice is None:
         return TwoStages(variant)
+    if variant == "auto" and choice.plan is None and _is_capturing(device):
+        choice = _without_libraries(problem, backend.limits) or choice
     if choice.plan is None:
         if variant == "auto" and matrix_product.applies(problem):
             return MatrixProduct(f"{choice.reason}; it goes to cuBLASLt")
@@ -192,6 +194,24 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     if options.axes == 1:
         output = View(without_height(output.shape), without_height(output.strides))
     return Launch(call, choice.plan, allocator(output, problem.dtype, device), backend)
+
+
+def _is_capturing(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_current_stream_capturing()
+
+
+def _without_libraries(problem: Problem, limits: DeviceLimits) -> Choice | None:
+    """Our kernel in place of a hand-over, if there is one."""
+    try:
+        choice = choose("fused", problem, limits)
+    except UnsupportedError:
+        return None
+    if choice is None or choice.plan is None:
+        return None
+    return choice._replace(reason="cuDNN and cuBLAS cannot start during a capture")
 
 
 def _report_unused_gpu(reason: str, variant: str) -> None:

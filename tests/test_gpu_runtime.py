@@ -63,6 +63,19 @@ assert (output == 36).all()
     run_python(code, SEPCONV_CACHE_DIR=str(tmp_path))
 
 
+def test_a_first_call_that_would_be_handed_over_can_be_captured(run_python):
+    code = """
+import torch, sepconv
+input = torch.ones(32, 14, 14, 2048, device="cuda").half().permute(0, 3, 1, 2)
+weight, graph = input.new_ones(2048, 2048, 1, 1), torch.cuda.CUDAGraph()
+with sepconv.record() as calls, torch.cuda.graph(graph):
+    output = sepconv.pointwise_conv2d(input, weight)
+graph.replay()
+assert (output == 2048).all() and "capture" in calls[0].reason
+"""
+    run_python(code)
+
+
 def test_without_nvrtc_auto_warns_once_and_a_forced_variant_raises(run_python):
     code = """
 import sys, warnings, pytest, torch

@@ -48,6 +48,12 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
     default_config = config_for(DEFAULT_STREAM)
     idle: list[_Scratch] = []  # pop() and append() are atomic
 
+    def start(scratch: _Scratch, config: bytes) -> int:
+        for tensor_map in scratch.maps:
+            tensor_map.update()
+        return launch_kernel(config, handle, scratch.table_address, None)  # type: ignore[no-any-return]
+
+    # It must not call itself: that cycle would keep an evicted kernel loaded until a collection.
     def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
         input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
         try:
@@ -71,16 +77,13 @@ def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
             config = config_for(stream)
         # After a failed query, the scratch still holds an earlier launch's context.
         if get_context(scratch.context_address) or scratch.context.value != our_context:
-            idle.append(scratch)
             with context.made_current():
-                return launch(operands, output)
-        for tensor_map in scratch.maps:
-            tensor_map.update()
-        status = launch_kernel(config, handle, scratch.table_address, None)
+                status = start(scratch, config)
+        else:
+            status = start(scratch, config)
         idle.append(scratch)
         if status:
             checked((status,))
-        return None
 
     return launch
 

@@ -19,11 +19,7 @@ SEPARABLE = Kernel(
     tuned=True,
 )
 POINTWISE = Kernel(
-    "fused_pointwise",
-    "pointwise.cu",
-    "Pointwise",
-    (*pointwise.PATHS, *pointwise.HOPPER_PATHS, *_ENGINE_PATHS),
-    tuned=True,
+    "fused_pointwise", "pointwise.cu", "Pointwise", (*pointwise.PATHS, *_ENGINE_PATHS), tuned=True
 )
 CANDIDATES = 16
 

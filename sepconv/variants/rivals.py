@@ -22,6 +22,7 @@ class Speed(NamedTuple):
 
 
 STREAMING = Speed(2.1, 22_700, 63_000)  # our depthwise kernels, and any elementwise one
+BIAS_PASS = Speed(2.1, 22_700, 3_000)  # PyTorch does not vectorise a broadcast sum
 CUDNN_16_BIT = Speed(2.6, 21_000, 2_630_000, 0.0012)
 CUDNN_TF32 = Speed(3.3, 20_400, 1_230_000, 0.0033)
 CUDNN_FLOAT32 = Speed(3.0, 10_500, 124_000, 0.024)
@@ -55,5 +56,8 @@ def pytorch_us(problem: Problem, device: DeviceLimits, fuses_bias: bool) -> floa
         us += LAYOUT_CHANGES.microseconds(problem.bytes_moved, 0, device)
     elif is_ragged and not is_planar:
         us *= RAGGED_NHWC_SLOWDOWN
-    steps = sum(map(bool, (pointwise.bias, pointwise.residual, pointwise.activation))) - fuses_bias
-    return us + steps * STREAMING.microseconds(2 * problem.output.elements * size, 0, device)
+    outputs = problem.output.elements
+    if pointwise.bias and not fuses_bias:
+        us += BIAS_PASS.microseconds(2 * outputs * size, outputs, device)
+    steps = bool(pointwise.residual) + bool(pointwise.activation)
+    return us + steps * STREAMING.microseconds(2 * outputs * size, 0, device)

@@ -290,9 +290,7 @@ void multiply_tiles(Operand, float (&sums)[4], const u32 (&a)[2], u32 b) {
 inline void publish_to_group_products() {}
 inline void begin_group_products() {}
 inline void close_group_products() {}
-
-template <int kRunning = 0>
-void finish_group_products() {}
+inline void finish_group_products() {}
 
 template <class Registers>
 void hold(Registers&) {}

@@ -70,14 +70,12 @@ class Block(NamedTuple):
     chunk_words: int
     resident: int  # blocks on each multiprocessor
     depth: int = 2  # chunks on their way
-    overlaps: bool = False  # a warpgroup product runs on into the next chunk
 
     def __str__(self) -> str:
-        overlapping = ", overlapping" if self.overlaps else ""
         return (
             f"{self.pixel_groups}x{self.channel_groups} groups of "
             f"{self.warp_tiles * GROUP_PIXELS}x{self.group_channels}, "
-            f"{self.depth} chunks of {self.chunk_words}, {self.resident} resident{overlapping}"
+            f"{self.depth} chunks of {self.chunk_words}, {self.resident} resident"
         )
 
     def adapted(self, problem: Problem, box_cols: int = MAX_PLANE_VECTOR) -> "Block":
@@ -117,10 +115,6 @@ class Block(NamedTuple):
         return self.chunk_words * WORD_BYTES // self.layer.size
 
     @property
-    def weight_stages(self) -> int:
-        return self.depth + 1 + self.overlaps
-
-    @property
     def input_pitch(self) -> int:
         """The bytes from one pixel's inputs to the next's, unless they are planar or swizzled."""
         return self.chunk_words * WORD_BYTES + VECTOR_BYTES
@@ -140,7 +134,7 @@ class Block(NamedTuple):
 
     def shared_bytes(self, keeps_weights: bool) -> int:
         """What the product needs besides its source's."""
-        chunks = self.chunks if keeps_weights else min(self.chunks, self.weight_stages)
+        chunks = self.chunks if keeps_weights else min(self.chunks, self.depth + 1)
         rest = COUNTER_BYTES + self.channels * WORD_BYTES + self.output_bytes
         return round_up(rest, SWIZZLE_BYTES) + chunks * self.channels * ROW_BYTES
 

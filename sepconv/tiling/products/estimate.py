@@ -64,7 +64,6 @@ MEMORY_RAGGED_ROW = 80.1  # for 128 pixels at work, whose half-written sectors w
 STALLS = 0.166  # in the patches of a warp that has its scheduler to itself
 FEW_WARPS = 0.482  # likewise, in all of its instructions
 EXPOSED_PRODUCT = 0.429  # that a block waits for
-OVERLAPPED_PRODUCT = 0.35  # likewise
 SPLIT_LINES = 1.03  # more L2 traffic where a chunk's rows lie across lines
 SMALL_L1 = 0.754  # likewise, for narrow copies
 TINY_L1 = 2.14
@@ -162,7 +161,7 @@ class Estimator:
         rounds = ceil_div(work.patches, GROUP_THREADS)
         rounds_stalled = STALLS * ceil_div(work.patches, block.threads)
         step = BARRIERS + chunk + (rounds + rounds_stalled) * work.patch_instructions
-        step += (OVERLAPPED_PRODUCT if block.overlaps else EXPOSED_PRODUCT) * self._tensor_cycles
+        step += EXPOSED_PRODUCT * self._tensor_cycles
         if work.copy_bytes == 2:
             step += BLOCKING_COPY * -(-copies // 16)
         if block.depth == 1:

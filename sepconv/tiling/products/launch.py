@@ -91,9 +91,7 @@ def plan(
 
 
 def keeps_weights(block: Block, device: DeviceLimits, source_bytes: int) -> bool:
-    return block.chunks <= block.weight_stages or source_bytes <= block.room(
-        device, keeps_weights=True
-    )
+    return block.chunks <= block.depth + 1 or source_bytes <= block.room(device, keeps_weights=True)
 
 
 def weight_vector(problem: Problem) -> int:
@@ -135,7 +133,6 @@ def _constants(problem: Problem, block: Block) -> Constants:
         "kChunkWords": block.chunk_words,
         "kSingleChunk": block.chunks == 1,
         "kDepth": block.depth,
-        "kOverlaps": block.overlaps,
         "kWeightVector": weight_vector(problem),
         "kOutputBytes": block.output_bytes,
         "kStoreVector": layer.store_vector,

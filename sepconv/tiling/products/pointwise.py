@@ -1,6 +1,5 @@
 """Tiles and launches of kernels/pointwise.cu."""
 
-import itertools
 import math
 from dataclasses import replace
 
@@ -21,10 +20,8 @@ from sepconv.tiling.products.block import (
 )
 from sepconv.tiling.products.estimate import Estimator, Work
 
-HOPPER_PATHS = ("overlapping",)
 PATHS = (*launch.PATHS, "pixel_copies", "uneven_pixels", "plane_copies", "vector_copies")
 DEPTHS = (2, 3, 4)
-MIN_OVERLAPPING_CHUNKS = 4
 PLANAR_SKEW = 8  # pixels
 
 
@@ -33,11 +30,7 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
     problem = _with_planes_as_rows(typical)
     layer, timed = Layer.of(problem), []
     for shape in blocks(layer, engine, device, chunk_sizes(layer, MAX_CHUNK_WORDS), 1):
-        is_long = shape.chunk_words == MAX_CHUNK_WORDS and shape.chunks >= MIN_OVERLAPPING_CHUNKS
-        for depth, overlaps in itertools.product(
-            DEPTHS, {False, is_long and engine == "warpgroups"}
-        ):
-            block = shape._replace(depth=depth, overlaps=overlaps)
+        for block in (shape._replace(depth=depth) for depth in DEPTHS):
             if (us := microseconds(problem, device, block)) < math.inf:
                 timed.append((us, block))
     return sorted(timed)
@@ -77,7 +70,6 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
             pixel_copies=not (is_planar or tensor_map),
             uneven_pixels=not (is_planar or _has_even_pixels(problem.input)),
             plane_copies=is_planar,
-            overlapping=block.overlaps,
             vector_copies=vector > 1 and not tensor_map,
         ),
     )
