@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -79,6 +80,33 @@ def test_widely_dilated_filters(variant, operator, taps, dilation):
     options = Options(padding="same", dilation=(dilation, dilation))
     case = Case(operator, (8, 64, 64, 64), (taps, taps), out_channels=128, options=options)
     assert assert_compile(VARIANTS[variant], 90, [Workload("", "dilated", case)], SAMPLE_CONFIGS)
+
+
+def registers_touched_in_flight(assembly):
+    """The operands of a warpgroup product that another instruction names before its wait."""
+    in_flight, touched = set(), set()
+    for line in assembly.splitlines():
+        if product := re.search(r"HGMMA\.64x(\d+)x\S+ R(\d+), R(\d+)", line):
+            columns, sums, fragment = map(int, product.groups())
+            in_flight |= {*range(sums, sums + columns // 2), *range(fragment, fragment + 4)}
+        elif "WARPGROUP.DEPBAR.LE gsb0, 0x0" in line:
+            in_flight = set()
+        else:
+            touched |= in_flight & set(map(int, re.findall(r"\bR(\d+)", line)))
+    return touched
+
+
+@pytest.mark.parametrize("config", SAMPLE_CONFIGS)
+def test_nothing_touches_a_running_products_registers(config, tmp_path):
+    """ptxas can move a read ahead of the wait, and the emulator would not show it."""
+    nvdisasm = pytest.importorskip("triton").knobs.nvidia.nvdisasm.path
+    for workload in select_workloads(["separable", "pointwise"]):
+        plan = VARIANTS["fused"].plan(workload.problem(config), DeviceLimits())
+        (tmp_path / "cubin").write_bytes(nvrtc.cubin(instantiation(plan), 90))
+        assembly = subprocess.check_output([nvdisasm, "-c", tmp_path / "cubin"], text=True)
+        assert "HGMMA" in assembly and not registers_touched_in_flight(assembly), workload.name
+    without_waits = assembly.replace("WARPGROUP.DEPBAR", "")
+    assert registers_touched_in_flight(without_waits)
 
 
 def test_a_spill_is_seen():

@@ -84,6 +84,13 @@ def test_auto_leaves_a_bare_wide_product_to_cudnn_and_says_so():
     assert choice.variant == "torch" and "expected to be faster" in choice.reason
 
 
+@pytest.mark.parametrize(("batch", "variant"), [(1, "fused"), (16, "torch")])
+def test_auto_leaves_a_bare_product_of_gigabytes_to_cudnn(batch, variant):
+    (workload,) = select_workloads(["kb87"])
+    problem = workload.with_batch(batch).problem("float32/nhwc")
+    assert choose("auto", problem, DeviceLimits()).variant == variant
+
+
 @pytest.fixture
 def wide_layer(device, monkeypatch):
     """A small NHWC layer with a bias, which `auto` is made to treat as a wide one."""

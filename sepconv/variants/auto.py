@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sepconv import matrix_product
 from sepconv.plan import DeviceLimits
-from sepconv.problem import Problem
+from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.tiling.products import choice
 from sepconv.tiling.products.typical import typical
@@ -24,6 +24,8 @@ BANDED_TAPS = 24  # for each input
 ROW_BANDED_TAPS = 20  # a filter of one row takes a single pass
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 PYTORCH_MARGIN = 0.95  # both estimates err, and a tie is safer with PyTorch
+# From here on cuDNN reaches 97% of the memory floor or more, and our product 94 to 96%.
+CUDNN_FLOOR_CHANNELS, CUDNN_FLOOR_BYTES = 64, 2**31
 
 
 def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
@@ -48,10 +50,25 @@ def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
         if ours > depthwise_us(first, device) + min(choice.microseconds(second, device), theirs):
             return None
         return Preference("fused", "one launch is expected to be faster", fused.plan_for_batch)
+    if _is_long_and_bare(problem):
+        return Preference("torch", "cuDNN is at the memory floor on a bare product this large")
     with_residual = replace(like, pointwise=problem.pointwise)
     if ours > PYTORCH_MARGIN * pytorch_us(with_residual, device, matrix_product.applies(problem)):
         return Preference("torch", "PyTorch is expected to be faster on this matrix product")
     return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
+
+
+def _is_long_and_bare(problem: Problem) -> bool:
+    """Whether it is an NHWC product with nothing to fuse, too long for our estimates to judge."""
+    pointwise, input = problem.pointwise, problem.input
+    assert pointwise is not None
+    return (
+        not (pointwise.bias or pointwise.residual or pointwise.activation)
+        and (pointwise.tf32 or problem.element_bytes == 2)
+        and input.vector_along(1, problem.element_bytes) * problem.element_bytes == VECTOR_BYTES
+        and input.shape[1] >= CUDNN_FLOOR_CHANNELS
+        and problem.bytes_moved >= CUDNN_FLOOR_BYTES
+    )
 
 
 def _is_brief(problem: Problem, device: DeviceLimits) -> bool:
