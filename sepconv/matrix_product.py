@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sepconv.layout import dense_strides
-from sepconv.problem import VECTOR_BYTES, Problem
+from sepconv.problem import Problem
 from sepconv.reference import finish_with_pytorch
 from sepconv.request import Operands, Options
 
@@ -21,7 +21,7 @@ def applies(problem: Problem) -> bool:
     return (
         output.elements >= MIN_OUTPUTS
         and all(it.strides == dense_strides(it.shape, True) for it in (input, output))
-        and all(2 * view.vector_along(axis, 2) == VECTOR_BYTES for view, axis in views)
+        and all(view.has_whole_vectors(axis, problem.element_bytes) for view, axis in views)
     )
 
 

@@ -42,6 +42,11 @@ class View:
         """Whether channels, and not columns, are neighbours in memory."""
         return self.strides[1] == 1 and self.strides[3] != 1
 
+    @property
+    def is_planar(self) -> bool:
+        """Whether a pixel's channels lie apart. Unlike `is_channels_dense`, it ignores columns."""
+        return self.strides[1] != 1
+
     def with_batch(self, batch: int) -> "View":
         return replace(self, shape=(batch, *self.shape[1:]))
 
@@ -58,6 +63,9 @@ class View:
             return 1
         steps = [s for i, s in enumerate(self.strides) if i != axis and self.shape[i] > 1]
         return math.gcd(self.alignment // element_bytes, self.shape[axis], *steps)
+
+    def has_whole_vectors(self, axis: int, element_bytes: int) -> bool:
+        return self.vector_along(axis, element_bytes) * element_bytes == VECTOR_BYTES
 
     def as_one_row(self) -> "View | None":
         """The same elements with each plane as a single row, if its rows are evenly spaced."""

@@ -1,13 +1,14 @@
 """The rules by which `auto` picks a variant. Nothing is timed at call time.
 
-The thresholds come from timing each route beside PyTorch on an H100, at batch 1, 8 and 64.
+The thresholds and estimates come from timing each route beside PyTorch on an H100. Pointwise and
+separable calls are judged on their typical call, which stands for a range of batch sizes.
 """
 
 from dataclasses import replace
 
 from sepconv import matrix_product
 from sepconv.plan import DeviceLimits
-from sepconv.problem import VECTOR_BYTES, Problem
+from sepconv.problem import Problem
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.tiling.products import choice
 from sepconv.tiling.products.typical import typical
@@ -36,24 +37,32 @@ def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
         if _tensor_cores_pay(problem, device):
             return Preference("tensorcore", "the filter is large, or the layout changes")
         return Preference("register", "the fastest depthwise variant for this filter and type")
-    if refusal := fused.VARIANT.refusal(problem, device):
-        is_separable = problem.operator == "separable"
-        return (
-            None if is_separable else Preference("torch", f"fused cannot run this call: {refusal}")
-        )
-    # The choice rests on the typical call, so that it changes with the batch only where builds do.
-    like = typical(problem)
-    ours = choice.microseconds(like, device)
-    if problem.operator == "separable":
-        first, second = like.stages()
-        theirs = pytorch_us(second, device, matrix_product.applies(second))
-        if ours > depthwise_us(first, device) + min(choice.microseconds(second, device), theirs):
-            return None
+    if problem.operator == "pointwise":
+        return _pointwise_preference(problem, device)
+    if _fusing_pays(problem, device):
         return Preference("fused", "one launch is expected to be faster", fused.plan_for_batch)
+    return None
+
+
+def _fusing_pays(problem: Problem, device: DeviceLimits) -> bool:
+    if fused.VARIANT.refusal(problem, device):
+        return False
+    like = typical(problem)
+    first, second = like.stages()
+    theirs = pytorch_us(second, device, matrix_product.applies(second))
+    two_stages = depthwise_us(first, device) + min(choice.microseconds(second, device), theirs)
+    return choice.microseconds(like, device) <= two_stages
+
+
+def _pointwise_preference(problem: Problem, device: DeviceLimits) -> Preference:
+    if refusal := fused.VARIANT.refusal(problem, device):
+        return Preference("torch", f"fused cannot run this call: {refusal}")
     if _is_long_and_bare(problem):
         return Preference("torch", "cuDNN is at the memory floor on a bare product this large")
+    like = typical(problem)
     with_residual = replace(like, pointwise=problem.pointwise)
-    if ours > PYTORCH_MARGIN * pytorch_us(with_residual, device, matrix_product.applies(problem)):
+    theirs = pytorch_us(with_residual, device, matrix_product.applies(problem))
+    if choice.microseconds(like, device) > PYTORCH_MARGIN * theirs:
         return Preference("torch", "PyTorch is expected to be faster on this matrix product")
     return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
 
@@ -65,7 +74,7 @@ def _is_long_and_bare(problem: Problem) -> bool:
     return (
         not (pointwise.bias or pointwise.residual or pointwise.activation)
         and (pointwise.tf32 or problem.element_bytes == 2)
-        and input.vector_along(1, problem.element_bytes) * problem.element_bytes == VECTOR_BYTES
+        and input.has_whole_vectors(1, problem.element_bytes)
         and input.shape[1] >= CUDNN_FLOOR_CHANNELS
         and problem.bytes_moved >= CUDNN_FLOOR_BYTES
     )

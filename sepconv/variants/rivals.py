@@ -41,7 +41,7 @@ def pytorch_us(problem: Problem, device: DeviceLimits, fuses_bias: bool) -> floa
     pointwise, input, size = problem.pointwise, problem.input, problem.element_bytes
     assert pointwise is not None
     speed = CUDNN_16_BIT if size == 2 else CUDNN_TF32 if pointwise.tf32 else CUDNN_FLOAT32
-    is_planar = input.strides[1] != 1
+    is_planar = input.is_planar
     run = math.prod(input.shape[2:]) if is_planar else input.shape[1]
     is_ragged = run * size % VECTOR_BYTES > 0
     # Its tensor-core kernels need whole vectors, and its others NCHW.

@@ -49,7 +49,7 @@ class Layer(NamedTuple):
     def of(problem: Problem) -> "Layer":
         output, size = problem.output, problem.element_bytes
         words = ceil_div(problem.intermediate.shape[1] * size, WORD_BYTES)
-        if output.strides[1] == 1:
+        if not output.is_planar:
             return Layer(size, words, output.shape[1], True, output.vector_along(1, size))
         vector = min(output.vector_along(3, size), MAX_PLANE_VECTOR)
         return Layer(size, words, output.shape[1], False, vector)

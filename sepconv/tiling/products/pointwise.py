@@ -28,21 +28,16 @@ PLANAR_SKEW = 8  # pixels
 def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple[float, Block]]:
     """The blocks that fit, with their estimated microseconds, fastest first."""
     problem = _with_planes_as_rows(typical)
-    layer, timed = Layer.of(problem), []
-    for shape in blocks(layer, engine, device, chunk_sizes(layer, MAX_CHUNK_WORDS), 1):
-        for block in (shape._replace(depth=depth) for depth in DEPTHS):
-            if (us := microseconds(problem, device, block)) < math.inf:
-                timed.append((us, block))
-    return sorted(timed)
+    layer = Layer.of(problem)
+    shapes = blocks(layer, engine, device, chunk_sizes(layer, MAX_CHUNK_WORDS), 1)
+    candidates = (shape._replace(depth=depth) for shape in shapes for depth in DEPTHS)
+    times = ((_microseconds(problem, device, block), block) for block in candidates)
+    return sorted(it for it in times if it[0] < math.inf)
 
 
 def microseconds(problem: Problem, device: DeviceLimits, block: Block) -> float:
     """Infinite if the block does not fit."""
-    problem = _with_planes_as_rows(problem)
-    work = _work(problem, block)
-    if work.shared_bytes > block.room(device):
-        return math.inf
-    return Estimator(problem, device, block).microseconds(work)
+    return _microseconds(_with_planes_as_rows(problem), device, block)
 
 
 def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -> Plan:
@@ -76,6 +71,13 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
     return replace(launch.plan(kernel, problem, device, block, source), tile=str(block))
 
 
+def _microseconds(problem: Problem, device: DeviceLimits, block: Block) -> float:
+    work = _work(problem, block)
+    if work.shared_bytes > block.room(device):
+        return math.inf
+    return Estimator(problem, device, block).microseconds(work)
+
+
 def _work(problem: Problem, block: Block) -> Work:
     size, pixels = block.layer.size, problem.output.elements // block.layer.out_channels
     is_planar, vector = _copies(problem)
@@ -93,7 +95,7 @@ def _work(problem: Problem, block: Block) -> Work:
 
 def _copies(problem: Problem) -> tuple[bool, int]:
     """Whether the input is copied plane by plane, and the elements in one piece."""
-    is_planar = problem.input.strides[1] != 1
+    is_planar = problem.input.is_planar
     return is_planar, problem.input.vector_along(3 if is_planar else 1, problem.element_bytes)
 
 

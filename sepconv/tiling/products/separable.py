@@ -25,7 +25,7 @@ from sepconv.tiling.products.block import (
 )
 from sepconv.tiling.products.estimate import Estimator, Work, patch_instructions
 from sepconv.tiling.products.typical import THIN_SIDE
-from sepconv.tiling.products.window import Box, Window, is_planar
+from sepconv.tiling.products.window import Box, Window
 
 PATHS = (
     *launch.PATHS,
@@ -84,7 +84,7 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
 
 def microseconds(problem: Problem, device: DeviceLimits, tile: Tile) -> float:
     """Infinite if the tile does not fit."""
-    best = _best_box(problem, device, tile)
+    best = _best_box(problem, device, _adapted(problem, tile))
     return best[0] if best else math.inf
 
 
@@ -131,8 +131,8 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, tile: Tile) -> 
         constants=constants,
         arguments=arguments + pack_ints(problem.output.shape[0], box.images),
         paths=paths_taken(
-            pixel_window=is_copied and not is_planar(problem),
-            planar_window=is_copied and is_planar(problem),
+            pixel_window=is_copied and not problem.input.is_planar,
+            planar_window=is_copied and problem.input.is_planar,
             no_window=best is None,
             vector_copies=is_copied and constants["kCopyVector"] != 1,
             several_images=box.images > 1,
@@ -145,9 +145,9 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, tile: Tile) -> 
 def _patches(problem: Problem, is_small: bool) -> list[Patch]:
     height, width = problem.output.shape[2:]
     shapes = [it for it in PATCHES if it[0] != 7 or height % 7 == 0]
-    if is_planar(problem) and width % 4 == 0:  # narrow patches would make narrow copies
+    if problem.input.is_planar and width % 4 == 0:  # narrow patches would make narrow copies
         shapes = [it for it in shapes if it[1] == 4]
-    if is_planar(problem) and width % 8 == 0 and problem.element_bytes == 2:
+    if problem.input.is_planar and width % 8 == 0 and problem.element_bytes == 2:
         shapes.append(WIDE_ROW_PATCH)
     if height == NARROW_PLANE_PATCH[0]:
         shapes.append(NARROW_PLANE_PATCH)
@@ -163,7 +163,7 @@ def _patches(problem: Problem, is_small: bool) -> list[Patch]:
 def _patch(problem: Problem, rows: int, cols: int) -> Patch:
     """A thread takes a word of channels where they lie together, or else vectors of columns."""
     lanes, vector = (
-        (1, MAX_VECTOR) if is_planar(problem) else (WORD_BYTES // problem.element_bytes, 1)
+        (1, MAX_VECTOR) if problem.input.is_planar else (WORD_BYTES // problem.element_bytes, 1)
     )
     patch = Patch(rows, cols, lanes, vector, interleaves=False, max_taps=MAX_TAPS_HELD)
     return patch.fitted(problem)
@@ -197,7 +197,7 @@ def _fits(block: Block, window: Window, box: Box, room: int) -> bool:
 def _best_box(problem: Problem, device: DeviceLimits, tile: Tile) -> tuple[float, Box] | None:
     """Boxes are launch arguments, so each call gets its own."""
     assert problem.depthwise is not None
-    block, patch = tile = _adapted(problem, tile)
+    block, patch = tile
     window, estimator = Window(problem, block, patch), Estimator(problem, device, block)
     outputs, patch_threads = patch.rows * patch.cols, block.chunk_channels // patch.lanes
     instructions = patch_instructions(problem, outputs * patch.lanes, window.patch_loads())

@@ -24,7 +24,7 @@ LARGE_BATCH = max(BATCHES.values())
 def typical(problem: Problem, batch: int | None = None) -> Problem:
     """The same layer on a typical plane. The default batch gives it about as many pixels."""
     assert problem.pointwise is not None
-    channels_last, (rows, cols) = problem.input.strides[1] == 1, _plane(problem)
+    channels_last, (rows, cols) = not problem.input.is_planar, _plane(problem)
     if batch is None:
         reached = zip(batch_thresholds(problem), BATCHES.values(), strict=True)
         batch = max(it for least, it in reached if problem.input.shape[0] >= least)
@@ -46,7 +46,7 @@ def batch_thresholds(problem: Problem) -> list[int]:
 
 def _plane(problem: Problem) -> Pair:
     height, width = problem.output.shape[2:]
-    channels_last = problem.input.strides[1] == 1
+    channels_last = not problem.input.is_planar
     if not problem.depthwise:  # which sees a plane as one row
         side = next((it for it in POINTWISE_SIDES if it * it >= height * width), SEVENS_SIDE)
         return 1, _aligned_like(height * width, side * side, channels_last)

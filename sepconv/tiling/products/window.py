@@ -23,10 +23,6 @@ class Box(NamedTuple):
         return ceil_div(batch, self.images), ceil_div(height, self.rows), ceil_div(width, self.cols)
 
 
-def is_planar(problem: Problem) -> bool:
-    return problem.input.strides[1] != 1
-
-
 class Window:
     """Pitches are in elements."""
 
@@ -36,7 +32,7 @@ class Window:
         assert problem.depthwise is not None
         self._problem, self._depthwise, self._patch = problem, problem.depthwise, patch
         self._channels = block.chunk_channels
-        self._is_planar = is_planar(problem)
+        self._is_planar = problem.input.is_planar
         if self._is_planar:
             self._vector = patch.load_vector(problem)
             self._lead = -problem.depthwise.cols.padding[0] % self._vector
