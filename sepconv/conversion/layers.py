@@ -1,0 +1,160 @@
+"""The forward passes of converted layers.
+
+They keep no state and read the layer's attributes on every call, as PyTorch's do, because users
+change strides, padding and weights of a finished model. TorchScript skips the branch under
+`not is_scripting()`, but must be able to parse it, so the work is done in functions.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._C import _get_tracing_state
+from torch.jit import is_scripting
+
+from sepconv.classify import operator_of
+from sepconv.conversion.pointwise_rule import stays_with_pytorch
+from sepconv.padding import read_padding
+from sepconv.request import Operands, Options, per_axis
+from sepconv.shortcut import call
+
+
+class Converted:
+    """Marks a converted layer."""
+
+    if TYPE_CHECKING:  # TorchScript would read these
+        operator: str
+        _original_forward: Callable[[Tensor], Tensor]
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, sepconv={self.operator}"  # type: ignore[misc]
+
+
+class Depthwise(Converted):
+    operator = "depthwise"
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not is_scripting():
+            return _depthwise(self, input)
+        return self._original_forward(input)
+
+
+class SameDepthwise(Converted):
+    """timm's Conv2dSame, which pads as TensorFlow does: by an amount that depends on the input."""
+
+    operator = "depthwise"
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_scripting():
+            return _same_depthwise(self, x)
+        return self._original_forward(x)
+
+
+class Pointwise(Converted):
+    operator = "pointwise"
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not is_scripting():
+            return _pointwise(self, input)
+        return self._original_forward(input)
+
+
+def _depthwise(layer: Any, input: Tensor) -> Tensor:
+    weight, bias = _weight_and_bias(layer)
+    padded, padding = input, layer.padding
+    if layer.padding_mode != "zeros" and not _is_traced(input):
+        padded = F.pad(input, layer._reversed_padding_repeated_twice, layer.padding_mode)
+        padding = 0
+    output = None
+    if "_conv_forward" not in layer.__dict__:
+        arguments = layer.stride, padding, layer.dilation, layer.groups, None
+        output = call(_depthwise_options, (padded, weight, bias, None, None, None), arguments)
+    return layer._conv_forward(input, weight, bias) if output is None else output
+
+
+def _same_depthwise(layer: Any, input: Tensor) -> Tensor:
+    output = None
+    if not _is_traced(input):
+        weight, bias = _weight_and_bias(layer)
+        arguments = layer.stride, layer.dilation, layer.groups, None
+        output = call(_same_options, (input, weight, bias, None, None, None), arguments)
+    return layer._original_forward(input) if output is None else output
+
+
+def _pointwise(layer: Any, input: Tensor) -> Tensor:
+    weight, bias = _weight_and_bias(layer)
+    output = None
+    if not (stays_with_pytorch(layer, input, weight, bias) or "_conv_forward" in layer.__dict__):
+        arguments = layer.stride, layer.padding, layer.dilation, layer.groups, None
+        output = call(_pointwise_options, (input, None, None, weight, bias, None), arguments)
+    return layer._conv_forward(input, weight, bias) if output is None else output
+
+
+def _weight_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
+    """Skipping Module.__getattr__ pays for our own checks."""
+    parameters = layer._parameters
+    if "weight" in parameters and "bias" in parameters:
+        return parameters["weight"], parameters["bias"]
+    return layer.weight, layer.bias  # pruned, parametrised or replicated
+
+
+# The readers below run only for a call that has no shortcut. None leaves the call to PyTorch.
+
+
+def _depthwise_options(
+    operands: Operands, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Options | None:
+    input, weight = operands.input, operands.depthwise_weight
+    if _is_traced(input) or weight is None:
+        return None
+    axes = weight.dim() - 2
+    # The function would take fewer channels for a larger multiplier.
+    if input.dim() - axes not in (1, 2) or input.shape[-1 - axes] != groups:
+        return None
+    return options_of(axes, stride, padding, dilation) if weight.shape[1] == 1 else None
+
+
+def _same_options(operands: Operands, stride: Any, dilation: Any, groups: int) -> Options | None:
+    options = _depthwise_options(operands, stride, 0, dilation, groups)
+    if options is None:
+        return None
+    assert operands.depthwise_weight is not None
+    sizes, filter_size = operands.input.shape[-2:], operands.depthwise_weight.shape[-2:]
+    sides = []
+    for size, taps, step, spacing in zip(
+        sizes, filter_size, options.stride, options.dilation, strict=True
+    ):
+        # The last window starts on the last multiple of the stride that is inside the input.
+        total = max((taps - 1) * spacing - (size - 1) % step, 0)
+        sides.append((total // 2, total - total // 2))
+    return options._replace(padding=read_padding(sides))
+
+
+def _pointwise_options(
+    operands: Operands, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Options | None:
+    weight = operands.pointwise_weight
+    if _is_traced(operands.input) or weight is None:
+        return None
+    options = options_of(2, stride, padding, dilation)
+    operator = operator_of(weight.shape[1] * groups, groups, weight.shape[2:], options)
+    return Options() if operator == "pointwise" else None
+
+
+def options_of(axes: int, stride: Any, padding: Any, dilation: Any) -> Options:
+    return Options(
+        per_axis("stride", stride, axes),
+        read_padding(padding, axes),
+        per_axis("dilation", dilation, axes),
+    )
+
+
+def _is_traced(input: object) -> bool:
+    """torch.fx, torch.jit.trace and torch.export record the original forward pass."""
+    return (
+        not isinstance(input, Tensor)
+        or torch.compiler._is_exporting_flag
+        or _get_tracing_state() is not None
+    )
