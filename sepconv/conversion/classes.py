@@ -1,6 +1,7 @@
 """The class of a converted layer: its own class, under a mixin that replaces `forward`."""
 
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 from sepconv.conversion.layers import Converted
@@ -34,11 +35,13 @@ def _subclass(cls: Any, mixin: type) -> type:
         """Pickle could not find a generated class by its name."""
         return _blank_layer, (original_class(type(self)), mixin), self.__getstate__()
 
+    # TorchScript knows a method by its function's name, so an alias would not do.
+    forward = FunctionType(cls.forward.__code__, cls.forward.__globals__, "_original_forward")
     # The names stay, since tools go by them: torch.fx keeps a layer of torch.nn as one node.
     members = {
         "__module__": cls.__module__,
         "__reduce_ex__": __reduce_ex__,
-        "_original_forward": cls.forward,
+        "_original_forward": forward,
     }
     return type(cls.__name__, (mixin, cls), members)
 

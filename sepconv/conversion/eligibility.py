@@ -1,6 +1,7 @@
 """Which layers can be converted without changing what they compute."""
 
 from torch import nn
+from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from sepconv.classify import operator_of
@@ -14,6 +15,13 @@ _HARMLESS_METHODS = {"__init__", "reset_parameters", "extra_repr"}
 _COMPUTING_METHODS = "forward", "_conv_forward"
 
 
+def convolutions(model: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Each convolution layer of any kind once, with its name."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    return [(name, layer) for name, layer in model.named_modules() if isinstance(layer, _ConvNd)]
+
+
 def mixin_for(layer: nn.Module) -> type[Converted] | str:
     """The mixin that computes what an unconverted layer does, or why there is none."""
     if not isinstance(layer, (nn.Conv1d, nn.Conv2d)):
@@ -24,6 +32,8 @@ def mixin_for(layer: nn.Module) -> type[Converted] | str:
         return "it is lazy; run the model once, then convert it"
     if change := _unknown_behaviour(layer):
         return change
+    if layer.in_channels == 0 or layer.out_channels == 0:
+        return "it has no channels"
 
     options = options_of(len(layer.kernel_size), layer.stride, layer.padding, layer.dilation)
     operator = operator_of(layer.in_channels, layer.groups, layer.kernel_size, options)

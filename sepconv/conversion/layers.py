@@ -12,13 +12,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._C import _get_tracing_state
+from torch.compiler import is_compiling
 from torch.jit import is_scripting
 
 from sepconv.classify import operator_of
 from sepconv.conversion.pointwise_rule import stays_with_pytorch
-from sepconv.padding import read_padding
-from sepconv.request import Operands, Options, per_axis
+from sepconv.padding import in_pad_order, read_padding
+from sepconv.request import Operands, Options, Sides, per_axis
 from sepconv.shortcut import call
+
+_SAME: Any = "same at any stride"  # a padding that only _depthwise_options understands
 
 
 class Converted:
@@ -78,8 +81,13 @@ def _same_depthwise(layer: Any, input: Tensor) -> Tensor:
     output = None
     if not _is_traced(input):
         weight, bias = _weight_and_bias(layer)
-        arguments = layer.stride, layer.dilation, layer.groups, None
-        output = call(_same_options, (input, weight, bias, None, None, None), arguments)
+        padded, padding = input, _SAME
+        if is_compiling() and _has_symbolic_size(input):
+            # Our operator's padding is a constant, so each remainder of a size would recompile.
+            options = options_of(2, layer.stride, 0, layer.dilation)
+            padded, padding = F.pad(input, in_pad_order(_same_sides(input, weight, options))), 0
+        arguments = layer.stride, padding, layer.dilation, layer.groups, None
+        output = call(_depthwise_options, (padded, weight, bias, None, None, None), arguments)
     return layer._original_forward(input) if output is None else output
 
 
@@ -113,23 +121,12 @@ def _depthwise_options(
     # The function would take fewer channels for a larger multiplier.
     if input.dim() - axes not in (1, 2) or input.shape[-1 - axes] != groups:
         return None
-    return options_of(axes, stride, padding, dilation) if weight.shape[1] == 1 else None
-
-
-def _same_options(operands: Operands, stride: Any, dilation: Any, groups: int) -> Options | None:
-    options = _depthwise_options(operands, stride, 0, dilation, groups)
-    if options is None:
+    if weight.shape[1] != 1:
         return None
-    assert operands.depthwise_weight is not None
-    sizes, filter_size = operands.input.shape[-2:], operands.depthwise_weight.shape[-2:]
-    sides = []
-    for size, taps, step, spacing in zip(
-        sizes, filter_size, options.stride, options.dilation, strict=True
-    ):
-        # The last window starts on the last multiple of the stride that is inside the input.
-        total = max((taps - 1) * spacing - (size - 1) % step, 0)
-        sides.append((total // 2, total - total // 2))
-    return options._replace(padding=read_padding(sides))
+    options = options_of(axes, stride, padding, dilation)
+    if options.padding == _SAME:
+        return options._replace(padding=read_padding(_same_sides(input, weight, options)))
+    return options
 
 
 def _pointwise_options(
@@ -149,6 +146,19 @@ def options_of(axes: int, stride: Any, padding: Any, dilation: Any) -> Options:
         read_padding(padding, axes),
         per_axis("dilation", dilation, axes),
     )
+
+
+def _same_sides(input: Tensor, weight: Tensor, options: Options) -> Sides:
+    """The last window starts on the last multiple of the stride that is inside the input."""
+    axes = zip(input.shape[-2:], weight.shape[-2:], options.stride, options.dilation, strict=True)
+    totals = [max((taps - 1) * gap - (size - 1) % step, 0) for size, taps, step, gap in axes]
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def _has_symbolic_size(input: Tensor) -> bool:
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # imports SymPy
+
+    return not (has_static_value(input.shape[-2]) and has_static_value(input.shape[-1]))
 
 
 def _is_traced(input: object) -> bool:

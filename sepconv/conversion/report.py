@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 from torch import nn
-from torch.nn.modules.conv import _ConvNd
 
-from sepconv.conversion.eligibility import mixin_for
+from sepconv.conversion.eligibility import convolutions, mixin_for
 from sepconv.conversion.layers import Converted
 
 
@@ -27,10 +26,10 @@ class ConversionReport:
 def conversion_report(model: nn.Module) -> ConversionReport:
     """Which of the model's convolutions are converted, and why the others are not."""
     report = ConversionReport({}, {})
-    for name, layer in model.named_modules():
+    for name, layer in convolutions(model):
         if isinstance(layer, Converted):
             report.converted[name] = layer.operator
-        elif isinstance(layer, _ConvNd):
+        else:
             mixin = mixin_for(layer)
             waiting = "it can be converted; call convert()"
             report.skipped[name] = mixin if isinstance(mixin, str) else waiting
