@@ -12,7 +12,7 @@ from sepconv.plan import Kernel, Plan
 from sepconv.request import Operands, Options
 from sepconv.runtime.source import kernel_files
 from sepconv.variants import VARIANTS
-from sepconv.verify.check import backend_of
+from sepconv.verify.check import backend_of, tf32_set
 
 HERE = Path(__file__).parent
 
@@ -26,6 +26,14 @@ def randn(device):
 def dtype(variant):
     """The first type that the test's variant takes."""
     return VARIANTS[variant].dtypes[0] if variant in VARIANTS else torch.float32
+
+
+@pytest.fixture
+def naive_in_true_float32(monkeypatch):
+    """`naive` needs few builds, whatever the layers."""
+    monkeypatch.setenv("SEPCONV_VARIANT", "naive")
+    with tf32_set(False):
+        yield
 
 
 @pytest.fixture
