@@ -1,54 +1,30 @@
-"""Gradients through every variant against those of a float64 convolution."""
+"""All gradients of every operator and variant against float64, on drawn cases."""
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sepconv.reference import convolve_with_pytorch
-from sepconv.verify.cases import CaseTensors, call_public_function
-from sepconv.verify.check import tf32_set
-from sepconv.verify.strategies import cases
+from property_tests import test_forward
+from sepconv.variants import NAMES
+from sepconv.verify.check import backend_of
+from sepconv.verify.gradients import check_gradients
+from sepconv.verify.strategies import cases_for, grad_placements, wanted_gradients
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+own_draws = test_forward.own_draws
+
+# The backward kernels are depthwise, so that operator gets most of the examples.
+SHARE_OF_EXAMPLES = {"depthwise": 1 / 2, "pointwise": 1 / 8, "separable": 1 / 4}
 
 
-def gradients(operands, convolve, wanted, summed):
-    leaves = operands._make(t if t is None else t.detach() for t in operands)
-    present = [tensor for tensor in leaves if tensor is not None]
-    chosen = [t for t, is_wanted in zip(present, wanted, strict=False) if is_wanted] or present
-    for tensor in chosen:
-        tensor.requires_grad_()
-    output = convolve(leaves)
-    signs = (torch.arange(output.numel()) % 3 - 1).view(output.shape).to(output)
-    return torch.autograd.grad(output.sum() if summed else (output * signs).sum(), chosen)
-
-
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("operator", ["depthwise", "pointwise", "separable"])
-@pytest.mark.parametrize("variant", ["auto", "register", "fused"])
-def test_small_integer_gradients_are_exact(variant, operator, device, monkeypatch):
-    # cuDNN may choose a Winograd or FFT algorithm, and those are not exact.
-    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
-    # oneDNN's weight gradient is wrong for a (9, 1) filter of stride (2, 1) on 33x28 (torch 2.14).
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-
-    @settings(max_examples=settings().max_examples // 2)
-    @given(
-        cases(operator, [torch.float32], ["integers"]),
-        st.tuples(*[st.booleans()] * 6),
-        st.booleans(),
-    )
-    def check(case, wanted, summed):
-        operands = CaseTensors(case, device).refill()
-        exact = operands._make(t if t is None else t.cpu().double() for t in operands)
-        with tf32_set(False):
-            actual = gradients(
-                operands, lambda it: call_public_function(it, case.options, variant), wanted, summed
-            )
-        expected = gradients(
-            exact, lambda it: convolve_with_pytorch(it, case.options), wanted, summed
-        )
-        torch.testing.assert_close(
-            actual, expected, rtol=0, atol=0, check_dtype=False, check_device=False
-        )
+@pytest.mark.parametrize("operator", SHARE_OF_EXAMPLES)
+@pytest.mark.parametrize("variant", [name for name in NAMES if name != "torch"])
+def test_gradients_match_float64(variant, operator, device, guard, own_draws):
+    @own_draws
+    @settings(max_examples=int(settings().max_examples * SHARE_OF_EXAMPLES[operator]))
+    @given(cases_for(variant, operator, backend_of(device).limits), grad_placements(), st.data())
+    def check(case, grad_placement, data):
+        wanted = data.draw(wanted_gradients(case), label="wanted")
+        check_gradients(case, variant, device, guard, wanted, grad_placement)
 
     check()

@@ -1,8 +1,8 @@
 """A test case: one call, fully described, that can be made again on any device."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -52,6 +52,13 @@ class Case:
         present = {name: shape for name, shape in extras.items() if name in self.extras}
         return {"input": self.input_shape, **weights, **present}
 
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        if self.operator != "depthwise":
+            return replace(self, extras=frozenset({"residual"})).shapes()["residual"]
+        channels = self.input_shape[1] * self.multiplier
+        return replace(self, operator="separable", out_channels=channels).output_shape
+
 
 class CaseTensors:
     """A case's operands in guarded storage."""
@@ -73,21 +80,25 @@ class CaseTensors:
 
     def refill(self) -> Operands:
         for guarded in self.guarded.values():
-            guarded.fill(self._draw)
+            guarded.fill(self.draw)
         if self._data == "non_finite":
-            self.guarded["input"].fill(self._draw_non_finite)
+            self.guarded["input"].fill(self.draw_non_finite)
         return self.operands
 
-    def _draw(self, shape: Sequence[int]) -> Tensor:
+    def draw(self, shape: Sequence[int]) -> Tensor:
         if self._data == "integers":
             return torch.randint(-2, 3, shape, generator=self._generator)
         return torch.randn(shape, dtype=torch.float64, generator=self._generator)
 
-    def _draw_non_finite(self, shape: Sequence[int]) -> Tensor:
-        values = self._draw(shape)
+    def draw_non_finite(self, shape: Sequence[int]) -> Tensor:
+        values = self.draw(shape)
         for special in (math.nan, math.inf, -math.inf):
             values.view(-1)[torch.randint(values.numel(), (), generator=self._generator)] = special
         return values
+
+
+def map_operands(change: Callable[[Tensor], Tensor], operands: Operands) -> Operands:
+    return Operands._make(None if tensor is None else change(tensor) for tensor in operands)
 
 
 def call_public_function(operands: Operands, options: Options, variant: str | None) -> Tensor:

@@ -14,9 +14,9 @@ from sepconv.plan import DeviceLimits, Plan
 from sepconv.recording import Call, record
 from sepconv.request import Operands
 from sepconv.variants import plans_of
-from sepconv.verify.cases import Case, CaseTensors, call_public_function
+from sepconv.verify.cases import Case, CaseTensors, call_public_function, map_operands
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
-from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs
+from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs, left_unchanged
 
 _SMALL_SHARED_BYTES = 64 * 1024
 
@@ -30,15 +30,15 @@ def check_case(
     with planning_for(device, limits), tf32_set(case.tf32):
         for _ in range(2):  # the second round has new data behind the same pointers
             operands = tensors.refill()
-            before = {name: guarded.bits() for name, guarded in tensors.guarded.items()}
-            with record() as calls, GuardedOutputs(guard) as outputs:
+            with (
+                left_unchanged(tensors.guarded),
+                record() as calls,
+                GuardedOutputs(guard) as outputs,
+            ):
                 actual = call_public_function(operands, case.options, variant)
 
             launches = sum(call.kernel is not None for call in calls)
             outputs.assert_guards_intact(launches)
-            for name, guarded in tensors.guarded.items():
-                if not torch.equal(guarded.bits(), before[name]):
-                    raise AssertionError(f"{name} was changed")
             if actual.dtype != case.dtype:
                 raise AssertionError(f"the type is {actual.dtype}, not {case.dtype}")
             all_ours = launches == len(calls)
@@ -47,10 +47,7 @@ def check_case(
                 stepwise=not all_ours,
                 exact=all_ours and case.data == "integers",
             )
-            on_cpu = Operands(
-                operands.input.cpu(), *(t if t is None else t.cpu() for t in operands[1:])
-            )
-            expected = expect(on_cpu, case.options, arithmetic)
+            expected = expect(map_operands(torch.Tensor.cpu, operands), case.options, arithmetic)
             if all_ours:
                 _assert_layout(actual, operands)
             elif case.options.pointwise_activation == "gelu":
@@ -63,11 +60,15 @@ def check_case(
 
 
 def _assert_layout(actual: torch.Tensor, operands: Operands) -> None:
-    deciders = (operands.input, operands.depthwise_weight, operands.pointwise_weight)
-    suggestions = {torch._prims_common.suggest_memory_format(t) for t in deciders if t is not None}
-    layout = torch.channels_last if torch.channels_last in suggestions else torch.contiguous_format
+    layout = layout_of(operands.input, operands.depthwise_weight, operands.pointwise_weight)
     if not actual.is_contiguous(memory_format=layout):
         raise AssertionError(f"the output has strides {actual.stride()}, which is not {layout}")
+
+
+def layout_of(*deciders: torch.Tensor | None) -> torch.memory_format:
+    """Channels-last, if PyTorch takes any of these for it."""
+    suggestions = {torch._prims_common.suggest_memory_format(t) for t in deciders if t is not None}
+    return torch.channels_last if torch.channels_last in suggestions else torch.contiguous_format
 
 
 def plans_for(case: Case, variant: str, limits: DeviceLimits) -> list[Plan]:

@@ -19,7 +19,7 @@ from sepconv.request import Operands, Options
 _TF32_ROUNDOFF = 2.0**-11
 _STEEPEST_SLOPE = {None: 1, "relu": 1, "relu6": 1, "hardswish": 1.5, "silu": 1.1, "gelu": 1.13}
 EXACT_ACTIVATIONS = (None, "relu", "relu6")
-_ACTIVATION_ROUNDOFFS = 16  # covers the documented error of CUDA's exp, erf and fast division
+ACTIVATION_ROUNDOFFS = 16  # covers the documented error of CUDA's exp, erf and fast division
 
 
 class Expected(NamedTuple):
@@ -41,8 +41,8 @@ def expect(operands: Operands, options: Options, arithmetic: Arithmetic) -> Expe
         None if tensor is None else tensor.detach().double() for tensor in operands
     )
     assert input is not None
-    result = Expected(input, torch.zeros_like(input))
-    stage = partial(_stage, dtype=dtype)
+    result = without_error(input)
+    stage = partial(expect_stage, dtype=dtype)
     if depthwise is not None:
         convolve, activation = partial(_depthwise, options), options.depthwise_activation
         in_full = arithmetic._replace(tf32=False)
@@ -63,7 +63,7 @@ def _depthwise(options: Options, input: Tensor, weight: Tensor, bias: Tensor | N
     return F.conv2d(input, weight, bias, options.stride, padding, options.dilation, input.shape[-3])
 
 
-def _stage(
+def expect_stage(
     input: Expected,
     convolve: Callable[..., Tensor],
     weight: Tensor,
@@ -76,30 +76,52 @@ def _stage(
     sums = convolve(input.values, weight, bias)
     if residual is not None:
         sums = sums + residual
-    values = activate(sums, activation)
     if arithmetic.exact:
-        return Expected(values.to(dtype).double(), torch.zeros_like(values))
+        return without_error(activate(sums, activation).to(dtype))
 
-    stored = torch.finfo(dtype)
-    sum_roundoff = torch.finfo(torch.promote_types(dtype, torch.float32)).eps / 2
-    # Tensor cores cut a sum off instead of rounding it, which doubles the error of each addition.
-    relative = 2 * sum_roundoff * (weight[0].numel() + 2)
+    relative = sum_error(weight[0].numel(), dtype)
     if arithmetic.tf32 and dtype == torch.float32:
         relative += (1 + _TF32_ROUNDOFF) ** 2 - 1
     if arithmetic.stepwise:
-        relative += 3 * stored.eps / 2
+        relative += 3 * torch.finfo(dtype).eps / 2
 
-    worst_input = relative * (_size(input.values) + input.bound) + input.bound
-    bound = convolve(worst_input, _size(weight), None if bias is None else relative * _size(bias))
+    worst_input = relative * (magnitudes(input.values) + input.bound) + input.bound
+    bound = convolve(
+        worst_input, magnitudes(weight), None if bias is None else relative * magnitudes(bias)
+    )
     if residual is not None:
-        bound += relative * _size(residual)
+        bound += relative * magnitudes(residual)
+    return activated(Expected(sums, bound), activation, dtype)
+
+
+def activated(sums: Expected, activation: str | None, dtype: torch.dtype) -> Expected:
+    bound = sums.bound
     if activation not in EXACT_ACTIVATIONS:
-        bound += _ACTIVATION_ROUNDOFFS * sum_roundoff * _size(sums)
-    bound *= _STEEPEST_SLOPE[activation]
-    return Expected(values, bound + stored.eps / 2 * (_size(values) + bound + stored.tiny))
+        bound = bound + ACTIVATION_ROUNDOFFS * sum_roundoff(dtype) * magnitudes(sums.values)
+    return rounded(activate(sums.values, activation), bound * _STEEPEST_SLOPE[activation], dtype)
 
 
-def _size(values: Tensor) -> Tensor:
+def rounded(values: Tensor, bound: Tensor, dtype: torch.dtype) -> Expected:
+    stored = torch.finfo(dtype)
+    return Expected(values, bound + stored.eps / 2 * (magnitudes(values) + bound + stored.tiny))
+
+
+def without_error(tensor: Tensor) -> Expected:
+    values = tensor.detach().double()
+    return Expected(values, torch.zeros_like(values))
+
+
+def sum_roundoff(dtype: torch.dtype) -> float:
+    return torch.finfo(torch.promote_types(dtype, torch.float32)).eps / 2
+
+
+def sum_error(length: int, dtype: torch.dtype) -> float:
+    """The error of a sum of products, as a share of the sum of their magnitudes."""
+    # Tensor cores cut a sum off instead of rounding it, which doubles the error of each addition.
+    return 2 * sum_roundoff(dtype) * (length + 2)
+
+
+def magnitudes(values: Tensor) -> Tensor:
     """Magnitudes. A NaN or Inf adds nothing to a bound: its outputs must match exactly."""
     return values.abs().nan_to_num(0.0, 0.0)
 

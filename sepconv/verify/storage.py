@@ -1,7 +1,8 @@
 """Tensors laid out as awkward views, inside buffers that are NaN wherever the view is not."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 GUARD_ELEMENTS = 64
 VIEW_KINDS = ("dense", "offset", "channel_slice", "crop", "every_other", "transposed", "expanded")
+GRADIENT_KINDS = (*VIEW_KINDS, "scalar")  # the last is what sum().backward() sends
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Placement:
     def strides_and_offset(self, shape: Sequence[int]) -> tuple[list[int], int]:
         """For a bias, the kinds that have no meaning in one dimension give a dense tensor."""
         rank = len(shape)
+        if self.kind == "scalar":
+            return [0] * rank, 0
         order = [0] if rank == 1 else [0, 2, 3, 1] if self.channels_last else [0, 1, 2, 3]
         if self.kind == "transposed" and rank == 4:
             order = [{2: 3, 3: 2}.get(axis, axis) for axis in order]
@@ -52,6 +56,15 @@ class GuardedTensor:
         return self.buffer.view(torch.uint8).clone()
 
 
+@contextmanager
+def left_unchanged(tensors: Mapping[str, GuardedTensor]) -> Iterator[None]:
+    before = {name: guarded.bits() for name, guarded in tensors.items()}
+    yield
+    for name, guarded in tensors.items():
+        if not torch.equal(guarded.bits(), before[name]):
+            raise AssertionError(f"{name} was changed")
+
+
 class GuardedOutputs(TorchFunctionMode):
     """Gives each output that sepconv allocates NaN contents and NaN guards."""
 
@@ -64,15 +77,16 @@ class GuardedOutputs(TorchFunctionMode):
         if func is not Tensor.new_empty_strided:
             return func(*args, **(kwargs or {}))
         like, shape, strides = args
-        output = GuardedTensor(shape, strides, 0, self._guard, dtype=like.dtype, device=like.device)
+        dtype = (kwargs or {}).get("dtype") or like.dtype
+        output = GuardedTensor(shape, strides, 0, self._guard, dtype=dtype, device=like.device)
         self._outputs.append(output)
         return output.tensor
 
-    def assert_guards_intact(self, expected_outputs: int) -> None:
-        if len(self._outputs) != expected_outputs:
-            raise AssertionError(
-                f"{len(self._outputs)} allocations for {expected_outputs} launches"
-            )
+    def assert_guards_intact(self, launches: int, one_each: bool = True) -> None:
+        """In a backward pass, a launch may have several outputs or share one."""
+        count = len(self._outputs)
+        if count != launches if one_each else launches and not count:
+            raise AssertionError(f"{count} allocations for {launches} launches")
         for output in self._outputs:
             before, _, after = output.buffer.split(
                 [self._guard, output.tensor.numel(), self._guard]

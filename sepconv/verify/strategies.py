@@ -19,7 +19,7 @@ from sepconv.variants.variant import TUNED_TYPES
 from sepconv.verify.cases import Case, Data
 from sepconv.verify.check import plans_for
 from sepconv.verify.oracle import EXACT_ACTIVATIONS
-from sepconv.verify.storage import VIEW_KINDS, Placement
+from sepconv.verify.storage import GRADIENT_KINDS, VIEW_KINDS, Placement
 
 MAX_MULTIPLY_ADDS = 8_000_000  # keeps a case well under a second on the emulator
 MAX_ELEMENTS = 120_000
@@ -66,6 +66,16 @@ def placements(draw: st.DrawFn) -> dict[str, Placement]:
         name: Placement(channels_last ^ bool(draw(_mostly([0], [1]))), draw(kinds))
         for name in Operands._fields
     }
+
+
+def grad_placements() -> st.SearchStrategy[Placement | None]:
+    """For an output gradient. None is dense in the output's layout, which the tuned paths need."""
+    return st.none() | st.builds(Placement, st.booleans(), st.sampled_from(GRADIENT_KINDS))
+
+
+def wanted_gradients(case: Case) -> st.SearchStrategy[frozenset[str]]:
+    names = list(case.shapes())
+    return st.just(frozenset(names)) | st.frozensets(st.sampled_from(names), min_size=1)
 
 
 @st.composite
@@ -166,8 +176,7 @@ def _affordable(case: Case) -> Case:
 
 
 def _is_quick(case: Case) -> bool:
-    as_separable = replace(case, operator="separable", extras=frozenset({"residual"}))
-    batch, _, height, width = as_separable.shapes()["residual"]
+    batch, _, height, width = case.output_shape
     pixels, channels = batch * height * width, case.input_shape[1] * case.multiplier
     multiply_adds = pixels * channels * (4 * math.prod(case.filter_size) + case.out_channels)
     elements = max(math.prod(case.input_shape), pixels * max(channels, case.out_channels))
