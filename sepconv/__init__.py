@@ -10,6 +10,7 @@ from sepconv.functional import (
     pointwise_conv2d,
     separable_conv2d,
 )
+from sepconv.fusion import fuse
 from sepconv.modules import DepthwiseConv2d, PointwiseConv2d, SeparableConv2d
 from sepconv.recording import Call, record
 
@@ -29,6 +30,7 @@ __all__ = [
     "convert",
     "depthwise_conv1d",
     "depthwise_conv2d",
+    "fuse",
     "pointwise_conv2d",
     "record",
     "revert",
