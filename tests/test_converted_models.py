@@ -19,9 +19,14 @@ def is_depthwise(layer):
     return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels
 
 
-def assert_same_model(plain, input, tolerance):
+def round_as_pytorch(layer, inputs, output):
+    """Else a rounding could cross the kink of a ReLU, and move every gradient before it."""
+    with torch.no_grad():
+        output.data.copy_(layer._original_forward(*inputs))
+
+
+def assert_same_model(ours, plain, input, tolerance):
     """The tolerance is a share of each tensor's largest value."""
-    ours = converted_copy(plain)
     missed = []
     for name, layer in ours.named_modules():
         if is_depthwise(layer):
@@ -47,7 +52,8 @@ def assert_same_model(plain, input, tolerance):
 @every_architecture
 def test_outputs_and_gradients_in_float64(name, device, randn):
     input = randn(1, 3, 32, 35, dtype=torch.float64)
-    assert_same_model(zoo.build(name).to(input), input, 1e-8)
+    plain = zoo.build(name).to(input)
+    assert_same_model(converted_copy(plain), plain, input, 1e-8)
 
 
 @pytest.mark.gpu
@@ -58,8 +64,14 @@ def test_outputs_and_gradients_under_auto(name, layout, device, randn, monkeypat
     for cost in ("CALL_PS", "AUTOGRAD_PS"):  # as if the pointwise layers were large
         monkeypatch.setattr(pointwise_rule, cost, 0)
     input = randn(4, 3, 64, 64).contiguous(memory_format=layout)
-    # A rounding that crosses the kink of a ReLU moves every gradient before it.
-    assert_same_model(zoo.build(name).to(device, memory_format=layout), input, 5e-2)
+    plain = zoo.build(name).to(device, memory_format=layout)
+    ours = converted_copy(plain)
+    with torch.no_grad():
+        output, expected = zoo.logits(ours(input)), zoo.logits(plain(input))
+    torch.testing.assert_close(output, expected, rtol=0, atol=2e-3 * expected.abs().max().item())
+    for layer in sepconv.conversion_report(ours).converted:
+        ours.get_submodule(layer).register_forward_hook(round_as_pytorch)
+    assert_same_model(ours, plain, input, 2e-3)
 
 
 def test_a_small_model_trains_to_the_same_loss(device, randn):
