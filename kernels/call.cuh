@@ -79,9 +79,23 @@ struct Grid {
 };
 
 struct Call {
+  // A backward launch describes the forward call, with the output's gradient as the output. Its
+  // results take the places that a depthwise call has no use for.
   struct {
-    char *input, *depthwise_weight, *depthwise_bias, *pointwise_weight, *pointwise_bias, *residual,
-        *output;
+    char *input, *depthwise_weight;
+    union {
+      char *depthwise_bias, *bias_gradient;
+    };
+    union {
+      char *pointwise_weight, *weight_gradient;
+    };
+    union {
+      char *pointwise_bias, *partial_sums;
+    };
+    union {
+      char *residual, *input_gradient;
+    };
+    char* output;
   } data;
   struct {
     Strides input, pointwise_weight, residual, output;
@@ -111,6 +125,10 @@ struct Call {
 
   template <class Config>
   SEPCONV_DEVICE auto tap_address(int mid_channel, int row, int col) const {
+    if constexpr (Config::kFlipsFilter) {
+      row = Config::kFilterHeight - 1 - row;
+      col = Config::kFilterWidth - 1 - col;
+    }
     const auto filter = Global<typename Config::Value>{data.depthwise_weight} +
                         mid_channel * strides.depthwise_weight;
     return filter + (row * i64(Config::kTapRowStride) + col * i64(Config::kTapColStride));

@@ -20,8 +20,9 @@ SEPCONV_DEVICE void stage_filters(const Call& call, int first_channel, int filte
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const u32 index = smaller(first + i * blockDim.x, count - 1), tap = index % kTaps;
+      const u32 source = Config::kFlipsFilter ? index + (kTaps - 1) - 2 * tap : index;
       values[i] = Config::kDenseFilters
-                      ? (dense + index).load()
+                      ? (dense + source).load()
                       : call.tap<Config>(first_channel + index / kTaps, tap / kWidth, tap % kWidth);
     }
   };

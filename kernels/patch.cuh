@@ -22,6 +22,11 @@ struct Plane {
   int height, width;
 };
 
+template <class Pointer>
+SEPCONV_DEVICE Plane<Pointer> dense_plane(Pointer origin, int height, int width) {
+  return {origin, width, 1, height, width};
+}
+
 template <class Config>
 SEPCONV_DEVICE auto input_plane(const Call& call, int image, int channel) {
   using Value = typename Config::Value;

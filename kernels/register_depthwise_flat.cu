@@ -22,11 +22,6 @@ struct RegisterDepthwiseFlat {
     int output_buffer, taps_buffer;  // byte offsets in shared memory; the input comes first
   };
 
-  template <class Pointer>
-  static SEPCONV_DEVICE Plane<Pointer> dense_plane(Pointer origin, int height, int width) {
-    return {origin, width, 1, height, width};
-  }
-
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     // This block's share
     u32 image = blockIdx.x;
@@ -70,6 +65,10 @@ struct RegisterDepthwiseFlat {
       const Shared<Value> filter = taps.staged() + plane * kTaps;
       patch.convolve(source, window_top - in_top + row * Config::kRowStride,
                      col * Config::kColStride - call.pad_left, [&](int, int tap_row, int tap_col) {
+                       if constexpr (Config::kFlipsFilter) {
+                         tap_row = Config::kFilterHeight - 1 - tap_row;
+                         tap_col = Config::kFilterWidth - 1 - tap_col;
+                       }
                        return (filter + tap_row * Config::kFilterWidth + tap_col).load();
                      });
       patch.finish(call, first_channel + plane);

@@ -12,11 +12,11 @@ Allocator = Callable[[Tensor], Tensor]
 
 
 def allocator(output: View, dtype: torch.dtype, device: torch.device) -> Allocator:
-    """A function from an input of this type and device to a new output."""
+    """A function from an input on this device to a new output."""
     shape, strides, index = output.shape, output.strides, device.index
 
     def allocate(input: Tensor) -> Tensor:
-        return input.new_empty_strided(shape, strides)
+        return input.new_empty_strided(shape, strides, dtype=dtype)
 
     if device.type != "cuda":
         return allocate

@@ -5,7 +5,7 @@ import struct
 import torch
 
 from sepconv.plan import Constants
-from sepconv.problem import Problem
+from sepconv.problem import Problem, View
 
 POINTERS = struct.Struct("7Q")  # the operands, then the output
 VALUE_TYPES = {
@@ -20,6 +20,10 @@ MAX_AXIS = 2**30
 
 def pack_ints(*values: int) -> bytes:
     return struct.pack(f"{len(values)}i", *values)
+
+
+def pack_strides(view: View) -> bytes:
+    return struct.pack("4q", *view.strides)
 
 
 def pack_divisor(value: int) -> bytes:
@@ -61,16 +65,7 @@ def problem_constants(problem: Problem) -> Constants:
         "kChannelsLast": problem.channels_last,
     }
     if depthwise := problem.depthwise:
-        rows, cols, weight = depthwise.rows, depthwise.cols, depthwise.weight
-        constants |= {
-            "kFilterHeight": rows.taps,
-            "kFilterWidth": cols.taps,
-            "kRowStride": rows.stride,
-            "kColStride": cols.stride,
-            "kRowDilation": rows.dilation,
-            "kColDilation": cols.dilation,
-            "kTapRowStride": weight.strides[2] if rows.taps > 1 else 0,
-            "kTapColStride": weight.strides[3] if cols.taps > 1 else 0,
+        constants |= geometry_constants(problem) | {
             "kDepthwiseBias": depthwise.bias is not None,
             "kDepthwiseActivation": _enumerator(depthwise.activation),
         }
@@ -82,6 +77,24 @@ def problem_constants(problem: Problem) -> Constants:
             "kTf32": pointwise.tf32,
         }
     return constants
+
+
+def geometry_constants(problem: Problem) -> Constants:
+    """What a depthwise stage and its gradients have in common."""
+    assert problem.depthwise is not None
+    rows, cols, weight = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.weight
+    return {
+        "Value": VALUE_TYPES[problem.dtype],
+        "kFilterHeight": rows.taps,
+        "kFilterWidth": cols.taps,
+        "kRowStride": rows.stride,
+        "kColStride": cols.stride,
+        "kRowDilation": rows.dilation,
+        "kColDilation": cols.dilation,
+        "kTapRowStride": weight.strides[2] if rows.taps > 1 else 0,
+        "kTapColStride": weight.strides[3] if cols.taps > 1 else 0,
+        "kFlipsFilter": problem.depthwise.is_flipped,
+    }
 
 
 def filter_constants(problem: Problem) -> Constants:

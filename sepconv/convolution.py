@@ -1,6 +1,6 @@
 """The path every call takes: tracing, autocast and autograd around the dispatched route."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,10 +14,11 @@ from torch._C import (
 from torch.autograd import forward_ad
 
 from sepconv.activations import ACTIVATIONS, activate
-from sepconv.custom_op import call_operator
+from sepconv.backward import route as backward_route
+from sepconv.backward.pytorch import Gradients, pointwise_gradients
+from sepconv.custom_op import call_backward_operator, call_operator
 from sepconv.describe import check_types_and_devices
 from sepconv.dispatch import HandOver, Route, Tensors, TwoStages, route_for
-from sepconv.gradients import depthwise_gradients, pointwise_gradients
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
 from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.settings import emulating
@@ -25,6 +26,7 @@ from sepconv.variants import variant_name
 
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 TRANSFORMED = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
+DIFFERENTIATED_AGAIN = "the gradients will be differentiated again"
 
 
 def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
@@ -79,7 +81,7 @@ def follow(route: Route | None, tensors: Tensors, options: Options, variant: str
 
 
 class _Convolution(torch.autograd.Function):
-    """Our forward pass without its last activation and residual, and PyTorch's backward pass."""
+    """A call without its last activation and residual."""
 
     @staticmethod
     def forward(
@@ -105,15 +107,17 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        operands, needed = Operands(*ctx.saved_tensors), ctx.needs_input_grad[3:]
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        input, depthwise, _, pointwise = saved
         gradients: tuple[Tensor | None, ...]
-        if operands.pointwise_weight is None:
-            gradients = (*depthwise_gradients(grad, operands, ctx.options, needed[:3]), None, None)
-        elif operands.depthwise_weight is None:
-            grad_input, *pointwise = pointwise_gradients(grad, operands, (needed[0], *needed[3:]))
-            gradients = (grad_input, None, None, *pointwise)
+        if pointwise is None:
+            stage = _depthwise_gradients(grad, input, depthwise, ctx.options, ctx.variant, needed)
+            gradients = (*stage, None, None)
+        elif depthwise is None:
+            stage = pointwise_gradients(grad, Operands(*saved), (needed[0], *needed[3:]))
+            gradients = (stage[0], None, None, *stage[1:])
         else:
-            gradients = _fused_gradients(grad, operands, ctx.options, ctx.variant, needed)
+            gradients = _fused_gradients(grad, Operands(*saved), ctx.options, ctx.variant, needed)
         return None, None, None, *gradients[: len(needed)]
 
 
@@ -121,8 +125,30 @@ class _Convolution(torch.autograd.Function):
 _apply_eagerly: Callable[..., Tensor] = super(torch.autograd.Function, _Convolution).apply
 
 
+def _depthwise_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Any,
+    options: Options,
+    variant: str | None,
+    needed: tuple[bool, ...],
+) -> Gradients:
+    arguments = grad, input, weight, options, needed[:3]
+    if torch.compiler.is_compiling():
+        return call_backward_operator(*arguments, variant)
+    if torch.is_grad_enabled():
+        return backward_route.HandOver(DIFFERENTIATED_AGAIN).run(*arguments)
+    if is_transforming() or is_in_dispatch_mode():
+        return backward_route.HandOver(TRANSFORMED).run(*arguments)
+    return backward_route.depthwise_gradients(*arguments, variant or variant_name(None))
+
+
 def _fused_gradients(
-    grad: Tensor, operands: Operands, options: Options, variant: str | None, needed: Sequence[bool]
+    grad: Tensor,
+    operands: Operands,
+    options: Options,
+    variant: str | None,
+    needed: tuple[bool, ...],
 ) -> tuple[Tensor | None, ...]:
     """A fused call stored no intermediate, so it is computed again."""
     activation = options.depthwise_activation
@@ -135,7 +161,8 @@ def _fused_gradients(
         return None, None, None, *pointwise
     if activation is not None:
         grad_sums = ACTIVATIONS[activation].backward(grad_sums, sums)
-    return *depthwise_gradients(grad_sums, operands, options, needed[:3]), *pointwise
+    depthwise = _depthwise_gradients(grad_sums, *operands[:2], options, variant, needed)
+    return *depthwise, *pointwise
 
 
 def _finish_apart(operands: Operands, options: Options, variant: str | None) -> Tensor:

@@ -1,30 +1,61 @@
-"""The operator that stands for a call in graphs that torch.compile captures."""
+"""The operators that stand for a call and its backward pass under torch.compile."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sepconv.backward.pytorch import Gradients
+from sepconv.backward.route import depthwise_gradients
 from sepconv.dispatch import Tensors, execute
 from sepconv.layout import dense_strides, suggests_channels_last, with_height, without_height
 from sepconv.padding import has_sides
+from sepconv.problem import View
 from sepconv.reference import convolve_with_pytorch
 from sepconv.request import Operands, Options
+from sepconv.tiling.gradients.problem import is_pixel_major
 from sepconv.variants import variant_name
+
+# A list of padding holds one number for each axis, or two: before and after.
+_GEOMETRY = "int[] stride, int[] padding, str? padding_rule, int[] dilation"
 
 _library = torch.library.Library("sepconv", "DEF")
 _library.define(
     "convolve(Tensor input, Tensor? depthwise_weight, Tensor? depthwise_bias, "
-    "Tensor? pointwise_weight, Tensor? pointwise_bias, Tensor? residual, "
-    "int[] stride, int[] padding, str? padding_rule, int[] dilation, "
+    f"Tensor? pointwise_weight, Tensor? pointwise_bias, Tensor? residual, {_GEOMETRY}, "
     "str? depthwise_activation, str? pointwise_activation, str? variant) -> Tensor",
+    tags=(torch.Tag.needs_exact_strides,),
+)
+# It returns those of the input, weight and bias gradients that are wanted.
+_library.define(
+    f"depthwise_backward(Tensor grad, Tensor input, Tensor weight, {_GEOMETRY}, "
+    "bool[] wanted, str? variant) -> Tensor[]",
     tags=(torch.Tag.needs_exact_strides,),
 )
 
 
 def call_operator(tensors: Tensors, options: Options, variant: str | None) -> Tensor:
-    """A list of padding holds one number for each axis, or two: before and after."""
+    output: Tensor = torch.ops.sepconv.convolve(*tensors, *_pack(options), variant)
+    return output
+
+
+def call_backward_operator(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    options: Options,
+    wanted: Sequence[bool],
+    variant: str | None,
+) -> Gradients:
+    geometry = _pack(options)[:4]
+    found = torch.ops.sepconv.depthwise_backward(grad, input, weight, *geometry, wanted, variant)
+    first, second, third = [found[sum(wanted[:i])] if wanted[i] else None for i in range(3)]
+    return first, second, third
+
+
+def _pack(options: Options) -> tuple[Any, ...]:
     stride, padding, *rest = options
     sides: Any = padding
     rule = None
@@ -32,17 +63,14 @@ def call_operator(tensors: Tensors, options: Options, variant: str | None) -> Te
         sides, rule = (), padding
     elif has_sides(padding):
         sides = [side for axis in sides for side in axis]
-    output: Tensor = torch.ops.sepconv.convolve(*tensors, stride, sides, rule, *rest, variant)
-    return output
+    return stride, sides, rule, *rest
 
 
-def _unpack(arguments: Sequence[Any]) -> tuple[Operands, Options]:
-    stride, sides, rule, dilation, *activations = arguments[6:12]
+def _unpack(stride: Any, sides: Any, rule: str | None, dilation: Any, *activations: Any) -> Options:
     if len(sides) > len(stride):
         sides = zip(sides[::2], sides[1::2], strict=True)
     padding = tuple(sides) if rule is None else rule
-    options = Options(tuple(stride), padding, tuple(dilation), *activations)
-    return Operands(*arguments[:6]), options
+    return Options(tuple(stride), padding, tuple(dilation), *activations)
 
 
 def _promised_strides(operands: Operands, shape: Sequence[int]) -> tuple[int, ...]:
@@ -57,20 +85,51 @@ def _promised_strides(operands: Operands, shape: Sequence[int]) -> tuple[int, ..
     )
 
 
+def _promised_input_gradient(input: Tensor) -> tuple[int, ...]:
+    shape, strides = tuple(input.shape), input.stride()
+    view = View(*with_height(shape, strides)) if len(shape) == 3 else View(shape, strides)
+    dense = dense_strides(view.shape, is_pixel_major(view))
+    return without_height(dense) if len(shape) == 3 else dense
+
+
+def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    """PyTorch chooses its own layout when a call is handed over."""
+    if tensor.stride() == strides:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+
+
 def _run(*arguments: Any) -> Tensor:
-    operands, options = _unpack(arguments)
+    operands, options = Operands(*arguments[:6]), _unpack(*arguments[6:12])
     output = execute(operands, options, variant_name(arguments[-1]))
-    strides = _promised_strides(operands, output.shape)
-    if output.stride() != strides:  # PyTorch chooses its own layout when a call is handed over
-        output = output.new_empty_strided(output.shape, strides).copy_(output)
-    return output
+    return _with_strides(output, _promised_strides(operands, output.shape))
 
 
 def _predict(*arguments: Any) -> Tensor:
-    operands, options = _unpack(arguments)
-    shape = convolve_with_pytorch(operands, options).shape
+    operands = Operands(*arguments[:6])
+    shape = convolve_with_pytorch(operands, _unpack(*arguments[6:12])).shape
     return operands.input.new_empty_strided(shape, _promised_strides(operands, shape))
 
 
-_library.impl("convolve", _run, "CompositeExplicitAutograd")
-torch.library.register_fake("sepconv::convolve", _predict, lib=_library)
+def _run_backward(grad: Tensor, input: Tensor, weight: Tensor, *arguments: Any) -> list[Tensor]:
+    *geometry, wanted, variant = arguments
+    grad_input, *others = depthwise_gradients(
+        grad, input, weight, _unpack(*geometry), tuple(wanted), variant_name(variant)
+    )
+    if grad_input is not None:
+        grad_input = _with_strides(grad_input, _promised_input_gradient(input))
+    return [it for it in (grad_input, *others) if it is not None]
+
+
+def _predict_backward(grad: Tensor, input: Tensor, weight: Tensor, *arguments: Any) -> list[Tensor]:
+    grad_input = input.new_empty_strided(input.shape, _promised_input_gradient(input))
+    gradients = grad_input, torch.empty_like(weight), weight.new_empty(weight.shape[0])
+    return list(itertools.compress(gradients, arguments[-2]))
+
+
+for _name, _real, _fake in (
+    ("convolve", _run, _predict),
+    ("depthwise_backward", _run_backward, _predict_backward),
+):
+    _library.impl(_name, _real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"sepconv::{_name}", _fake, lib=_library)

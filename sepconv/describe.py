@@ -70,7 +70,7 @@ def _depthwise(operands: Operands, options: Options) -> Depthwise | None:
         )
     rows, cols = (_ONE_ROW, *axes)[-2:]
     bias = _bias(operands.depthwise_bias, weight)
-    return Depthwise(_view(weight), bias, rows, cols, options.depthwise_activation)
+    return Depthwise(view_of(weight), bias, rows, cols, options.depthwise_activation)
 
 
 def _pointwise(operands: Operands, options: Options, input: View, tf32: bool) -> Pointwise:
@@ -91,9 +91,9 @@ def _pointwise(operands: Operands, options: Options, input: View, tf32: bool) ->
             )
         residual = residual.expand(out_shape)
     return Pointwise(
-        _view(weight),
+        view_of(weight),
         _bias(operands.pointwise_bias, weight),
-        None if residual is None else _view(residual),
+        None if residual is None else view_of(residual),
         options.pointwise_activation,
         tf32,
     )
@@ -107,11 +107,11 @@ def _bias(bias: Tensor | None, weight: Tensor) -> View | None:
             f"a weight of shape {_shape(weight)} needs a bias of shape ({weight.shape[0]},), "
             f"but got {_shape(bias)}"
         )
-    return _view(bias)
+    return view_of(bias)
 
 
 def _input_view(input: Tensor) -> View:
-    view = _view(input)
+    view = view_of(input)
     if input.dim() == 4 or not view.is_channels_last:
         return view
     # F.conv1d's layout ignores its input's. A lone row may have any stride, and 0 suggests none.
@@ -119,7 +119,7 @@ def _input_view(input: Tensor) -> View:
     return replace(view, strides=(image, channel, 0, col))
 
 
-def _view(tensor: Tensor) -> View:
+def view_of(tensor: Tensor) -> View:
     shape, strides = _shape(tensor), tensor.stride()
     if tensor.dim() == 3:
         shape, strides = with_height(shape, strides)

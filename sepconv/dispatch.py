@@ -24,6 +24,8 @@ from sepconv.settings import emulating
 from sepconv.variants import Choice, choose, plans_for_any_batch
 
 MAX_ROUTES = 4096
+NOT_STRIDED = "a tensor is not a strided array"
+NOT_IN_MEMORY = "a tensor's values are not those in its memory"
 UNALLOCATED = -1
 _LARGEST_OFFSET = 2**44
 
@@ -97,7 +99,7 @@ class TwoStages:
 
 
 Route = Launch | HandOver | TwoStages
-_routes: dict[tuple[Any, ...], Route] = {}
+routes: dict[tuple[Any, ...], Any] = {}  # forward and backward
 shortcuts: dict[Any, Any] = {}  # keyed and filled by shortcut.py
 _lock = threading.Lock()
 _has_warned = False
@@ -111,13 +113,13 @@ def execute(operands: Operands, options: Options, variant: str) -> Tensor:
 def route_for(operands: Operands, options: Options, variant: str) -> Route:
     views = signature(operands)
     if views is None:
-        return HandOver("a tensor is not a strided array")
+        return HandOver(NOT_STRIDED)
     emulate = operands.input.is_cpu and emulating()
     key = (options, variant, emulate, views)
-    route = _routes.get(key)
+    route: Route | None = routes.get(key)
     if route is None:
         route = _new_route(operands, options, variant, emulate)
-        remember(_routes, key, route)
+        remember(routes, key, route)
     return route
 
 
@@ -147,6 +149,11 @@ def misalignment(tensor: Tensor) -> int:
     return pointer % VECTOR_BYTES
 
 
+def is_in_memory(tensors: Tensors) -> bool:
+    present = (tensor for tensor in tensors if tensor is not None and tensor.numel())
+    return not any(tensor.is_neg() or misalignment(tensor) == UNALLOCATED for tensor in present)
+
+
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
     with _lock:
         if len(cache) >= MAX_ROUTES and key not in cache:
@@ -156,7 +163,7 @@ def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
 
 def forget_routes() -> None:
     with _lock:
-        _routes.clear()
+        routes.clear()
         shortcuts.clear()
 
 
@@ -174,9 +181,8 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
         if device.type == "cuda" and variant != "torch":
             _report_unused_gpu(backend, variant)
         return HandOver(backend)
-    present = (tensor for tensor in operands if tensor is not None and tensor.numel())
-    if any(tensor.is_neg() or misalignment(tensor) == UNALLOCATED for tensor in present):
-        return HandOver("a tensor's values are not those in its memory")
+    if not is_in_memory(operands):
+        return HandOver(NOT_IN_MEMORY)
 
     choice = choose(variant, problem, backend.limits)
     if variant == "auto" and problem.input.elements:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sepconv.tensor_map import TensorMap
 
 Constants = dict[str, int | bool | str]
+_RESERVED_BY_DRIVER = 1024  # bytes of shared memory, for each block
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,12 @@ class DeviceLimits:
 
     def shared_bytes_for(self, blocks: int) -> int:
         """What each of this many blocks on one multiprocessor may use."""
-        reserved_by_driver = 1024
-        share = self.multiprocessor_shared_bytes // blocks - reserved_by_driver
+        share = self.multiprocessor_shared_bytes // blocks - _RESERVED_BY_DRIVER
         return min(share, self.block_shared_bytes)
+
+    def blocks_sharing(self, shared_bytes: int) -> int:
+        """How many blocks of this size the shared memory of one multiprocessor holds."""
+        return self.multiprocessor_shared_bytes // (shared_bytes + _RESERVED_BY_DRIVER)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Plan:
     paths: frozenset[str] = frozenset()
     tile: str = ""  # names a candidate of its kernel, whatever the batch; tuning tables store it
     tensor_maps: tuple[TensorMap, ...] = ()  # the back end writes them among the arguments
+    written: tuple[int, ...] = (6,)  # which of its pointers; the emulator holds it to that
 
     def exceeded_limit(self, limits: DeviceLimits) -> str | None:
         for what, needed, least, most in (

@@ -117,6 +117,7 @@ class Depthwise:
     rows: Axis
     cols: Axis
     activation: str | None
+    is_flipped: bool = False  # the filter is read backwards on both axes, for an input gradient
 
     @property
     def taps(self) -> int:
@@ -185,7 +186,8 @@ class Problem:
         pointwise = self.pointwise
         if pointwise and pointwise.residual:
             pointwise = replace(pointwise, residual=pointwise.residual.with_batch(batch))
-        return replace(self, input=self.input.with_batch(batch), pointwise=pointwise)
+        output = self.given_output and self.given_output.with_batch(batch)
+        return Problem(self.dtype, self.input.with_batch(batch), self.depthwise, pointwise, output)
 
     def with_images_as_rows(self) -> "Problem":
         """A depthwise problem whose images are single unpadded rows, as one image."""

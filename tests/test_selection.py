@@ -92,7 +92,7 @@ def test_the_route_cache_is_bounded(randn, monkeypatch):
     dispatch.forget_routes()
     for width in range(3, 12):
         sepconv.depthwise_conv2d(randn(1, 1, 3, width), randn(1, 1, 3, 3), variant="naive")
-    assert len(dispatch._routes) == 4
+    assert len(dispatch.routes) == 4
 
 
 def test_a_rocm_build_has_no_backend(monkeypatch):

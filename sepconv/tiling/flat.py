@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from sepconv.arguments import MAX_AXIS, pack_call, pack_divisor, pack_ints, problem_constants
@@ -163,14 +164,16 @@ def buffer_bytes(problem: Problem, tile: Tile) -> tuple[int, int, int]:
     """The shared memory for input, output and taps."""
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
-
-    def skewed(elements: int) -> int:
-        return round_up(elements * problem.element_bytes, VECTOR_BYTES) + VECTOR_BYTES
-
     in_rows = (tile.planes - 1) * rows.size + min(rows.size, rows.span(tile.band_rows))
     outputs = tile.planes * tile.band_rows * cols.outputs
     taps = tile.planes * problem.multiplier * rows.taps * cols.taps
+    skewed = partial(run_bytes, element_bytes=problem.element_bytes)
     return skewed(in_rows * cols.size), skewed(outputs) if tile.stages_output else 0, skewed(taps)
+
+
+def run_bytes(elements: int, element_bytes: int) -> int:
+    """The buffer for a FlatRun, which may start anywhere within a vector."""
+    return round_up(elements * element_bytes, VECTOR_BYTES) + VECTOR_BYTES
 
 
 def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:

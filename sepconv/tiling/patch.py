@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sepconv.arguments import MAX_AXIS
 from sepconv.plan import Constants, paths_taken
-from sepconv.problem import Axis, Problem
+from sepconv.problem import Axis, Problem, View
 from sepconv.tiling.arithmetic import largest_divisor
 from sepconv.tiling.axis import MAX_SHARING_STRIDE, count_patches, shares_inputs, spacing
 
@@ -123,19 +123,19 @@ def patch_constants(problem: Problem, patch: Patch) -> Constants:
         "kPaddingBelow": below,
         "kPaddingLeft": left,
         "kPaddingRight": right,
-        "kColPitch": _col_pitch(problem),
+        "kColPitch": column_pitch(problem.input),
         "kLoadVector": vector,
         "kLoadLead": -cols.padding[0] % vector,
         "kStoreVector": patch.store_vector(problem),
     }
 
 
-def _col_pitch(problem: Problem) -> int:
-    """The input's column stride where it belongs to the layer and not the image; otherwise 0."""
-    col = problem.input.strides[3]
-    if problem.input.is_channels_dense and col <= MAX_FIXED_PITCH:
+def column_pitch(view: View) -> int:
+    """The column stride where it belongs to the layer and not the image; otherwise 0."""
+    col = view.strides[3]
+    if view.is_channels_dense and col <= MAX_FIXED_PITCH:
         return col
-    return int(problem.input.is_dense_along(3))
+    return int(view.is_dense_along(3))
 
 
 def _known_padding(axis: Axis, outputs: int, clips: bool) -> tuple[int, int]:

@@ -32,6 +32,7 @@ class _Tensor(ctypes.Structure):
         ("data", ctypes.c_void_p),
         ("element_bytes", ctypes.c_int64),
         ("is_dense", ctypes.c_int64),
+        ("is_output", ctypes.c_int64),
         ("sizes", ctypes.c_int64 * 4),
         ("strides", ctypes.c_int64 * 4),
     )
@@ -75,7 +76,9 @@ class Emulator:
                 _TENSOR_MAP.pack_into(
                     packed, it.offset, data, *traits, *it.sizes, *it.strides, *it.box
                 )
-            tensors = [_describe(tensor) for tensor in given if tensor is not None]
+            tensors = [
+                _describe(t, i in plan.written) for i, t in enumerate(given) if t is not None
+            ]
             table = (_Tensor * len(tensors))(*tensors)
             with _one_launch_at_a_time:
                 fault = emulate(kernel.entry, packed, *shape, table, len(tensors), seed)
@@ -88,7 +91,7 @@ class Emulator:
         """Nobody serves a model on the emulator, so a build can wait until it is needed."""
 
 
-def _describe(tensor: Tensor) -> _Tensor:
+def _describe(tensor: Tensor, is_output: bool) -> _Tensor:
     element_bytes = tensor.element_size()
     axes = zip(tensor.stride(), tensor.shape, strict=True)
     moving = sorted((stride * element_bytes, size) for stride, size in axes if stride and size > 1)
@@ -96,7 +99,7 @@ def _describe(tensor: Tensor) -> _Tensor:
     for stride, size in moving:
         is_dense, reach = is_dense and stride == reach, stride * size
     strides, sizes = zip(*reversed([(0, 1)] * (4 - len(moving)) + moving), strict=True)
-    return _Tensor(tensor.data_ptr(), element_bytes, is_dense, sizes, strides)
+    return _Tensor(tensor.data_ptr(), element_bytes, is_dense, is_output, sizes, strides)
 
 
 @cache

@@ -29,9 +29,13 @@ struct Copy {
   char bytes[kLargestCopy];
 };
 
+struct Output {
+  Tensor tensor;
+  std::vector<bool> written;
+};
+
 std::vector<Tensor> inputs;
-Tensor output;
-std::vector<bool> output_written;
+std::vector<Output> outputs;
 std::vector<int> warp_barriers_of_thread;
 std::vector<char> shared;
 std::vector<History> histories;
@@ -123,9 +127,15 @@ void land(const std::vector<Copy>& copies) {
 }  // namespace
 
 void begin_launch(const Tensor* tensors, int count, int shared_bytes) {
-  inputs.assign(tensors, tensors + count - 1);
-  output = tensors[count - 1];
-  output_written.assign(extent(output), false);
+  inputs.clear();
+  outputs.clear();
+  for (const Tensor* tensor = tensors; tensor < tensors + count; ++tensor) {
+    if (tensor->is_output) {
+      outputs.push_back({*tensor, std::vector<bool>(extent(*tensor))});
+    } else {
+      inputs.push_back(*tensor);
+    }
+  }
   shared.resize(shared_bytes);
 }
 
@@ -141,9 +151,11 @@ void pass_barrier() { ++interval; }
 void pass_warp_barrier() { ++warp_barriers_of_thread[thread_index.x]; }
 
 void end_launch() {
-  for (size_t at = 0; at < output_written.size(); ++at) {
-    if (!output_written[at]) {
-      fault("output element %zu was never written", at / size_t(output.element_bytes));
+  for (const auto& [output, written] : outputs) {
+    for (size_t at = 0; at < written.size(); ++at) {
+      if (!written[at]) {
+        fault("output element %zu was never written", at / size_t(output.element_bytes));
+      }
     }
   }
 }
@@ -161,15 +173,19 @@ void read_global(const char* address, void* into, int bytes) {
 
 void write_global(char* address, const void* from, int bytes) {
   check_alignment("global write", intptr_t(address), bytes);
-  if (!holds(output, address, bytes)) fault("out-of-bounds global write of %d bytes", bytes);
-  const size_t offset = address - output.data;
-  for (size_t at = offset; at < offset + bytes; ++at) {
-    if (output_written[at]) {
-      fault("output element %zu is written twice", at / size_t(output.element_bytes));
+  for (auto& [output, written] : outputs) {
+    if (!holds(output, address, bytes)) continue;
+    const size_t offset = address - output.data;
+    for (size_t at = offset; at < offset + bytes; ++at) {
+      if (written[at]) {
+        fault("output element %zu is written twice", at / size_t(output.element_bytes));
+      }
+      written[at] = true;
     }
-    output_written[at] = true;
+    std::memcpy(address, from, bytes);
+    return;
   }
-  std::memcpy(address, from, bytes);
+  fault("out-of-bounds global write of %d bytes", bytes);
 }
 
 void read_shared(int offset, void* into, int bytes) {

@@ -10,10 +10,10 @@ constexpr int kWarpSize = 32;
 // Mirrors _Tensor in backend.py. Strides are in bytes, largest first.
 struct Tensor {
   char* data;
-  int64_t element_bytes, is_dense, sizes[4], strides[4];
+  int64_t element_bytes, is_dense, is_output, sizes[4], strides[4];
 };
 
-// The last tensor is the output: it is dense, and each of its bytes must be written exactly once.
+// An output is dense, and each of its bytes must be written exactly once.
 void begin_launch(const Tensor* tensors, int count, int shared_bytes);
 void begin_block();
 void pass_barrier();

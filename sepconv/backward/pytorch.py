@@ -13,10 +13,8 @@ Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 
 
 def depthwise_gradients(
-    grad: Tensor, operands: Operands, options: Options, needed: Sequence[bool]
+    grad: Tensor, input: Tensor, weight: Tensor, options: Options, needed: Sequence[bool]
 ) -> Gradients:
-    input, weight = operands.input, operands.depthwise_weight
-    assert weight is not None
     padding, rest = split_for_pytorch(padding_of(options, weight.shape[2:]))
     is_uneven = any(side != 0 for side in rest)
     if is_uneven:

@@ -1,0 +1,87 @@
+// Depthwise gradients straight from global memory, for any strides. A block owns a slab of
+// channels, one block of taps and a run of patches. Each thread keeps to its channels, so the
+// filter's sums stay in registers until the end. In NHWC threads lie along the channels; otherwise
+// a slab is one channel and they lie along its rows. Memory bandwidth is the limit for small
+// filters, and arithmetic for large ones.
+#include "filters.cuh"
+#include "gradient_patch.cuh"
+
+namespace sepconv {
+
+template <class Config>
+struct RegisterGradientDirect {
+  using Value = typename Config::Value;
+  using Inputs = GradientPatch<Config>;
+  using Sums = FilterSums<Config>;
+  static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;
+  static constexpr int kLanes = Config::kPatchLanes, kSlabThreads = Config::kSlabThreads;
+  // A thread's channel is an output's if it sums a filter, and otherwise an input's.
+  static constexpr int kOutputsEach = Config::kFilterGradient ? 1 : Config::kMultiplier;
+
+  struct Tiling {
+    Grid patches;  // of one channel
+    Strides input_gradient;
+    Divisor slabs;
+    int block_patches;
+  };
+
+  static SEPCONV_DEVICE Shared<float> staged_tap(int channel, int tap) {
+    return Shared<float>{0} + (tap * Config::kTapPitch + channel);
+  }
+
+  static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
+    const int tap_block = blockIdx.x % Sums::kBlocks;
+    u32 split = blockIdx.x / Sums::kBlocks;
+    const int first_channel = tiling.slabs.peel(split) * (kSlabThreads * kLanes);
+    const int channels =
+        smaller(kSlabThreads * kLanes, int(u32(call.out_channels) / kOutputsEach) - first_channel);
+    if constexpr (Config::kInputGradient) {
+      stage_filters<Config, Config::kTapsInFlight>(call, first_channel * kOutputsEach,
+                                                   channels * kOutputsEach, staged_tap, [] {});
+      __syncthreads();  // the filters are complete
+    }
+
+    // Compute
+    const int place = threadIdx.x % kSlabThreads * kLanes, members = blockDim.x / kSlabThreads;
+    const int out_channel = (first_channel + place) * kOutputsEach;
+    const int in_channel = u32(out_channel) / Config::kMultiplier;
+    const u32 first = split * tiling.block_patches;
+    const u32 end =
+        place < channels ? smaller(first + tiling.block_patches, u32(tiling.patches.count)) : 0;
+    Sums filter;
+#pragma unroll 1
+    for (u32 index = first + threadIdx.x / kSlabThreads; index < end; index += members) {
+      u32 rest = index;
+      const int col = Inputs::first_col(tiling.patches.cols.peel(rest));
+      const int row = Inputs::first_row(tiling.patches.rows.peel(rest)), image = rest;
+      const auto gradients = [&](int j) {
+        return Plane<Global<Value>>{
+            call.output<Value>({image, out_channel + j, 0, 0}), call.strides.output.row,
+            Config::kGradientColPitch ? Config::kGradientColPitch : call.strides.output.col,
+            call.out_height, call.out_width};
+      };
+      const int my_filters = pinned(place) * kOutputsEach;
+      Inputs patch;
+      patch.compute(
+          call, row, col, tap_block, input_plane<Config>(call, image, in_channel), 0, gradients, 0,
+          [&](int j, int tap) { return staged_tap(my_filters + j, tap); }, filter);
+      if constexpr (Config::kInputGradient) {
+        const Strides& strides = tiling.input_gradient;
+        const Plane<Global<Value>> plane = {
+            Global<Value>{call.data.input_gradient} + strides.of({image, in_channel, 0, 0}),
+            strides.row, Config::kOutputColPitch, call.in_height, call.in_width};
+        patch.input_gradient.store(plane, row, col);
+      }
+    }
+
+    // Sum
+    if constexpr (Config::kFilterGradient) {
+      if constexpr (Config::kInputGradient) __syncthreads();  // the filters are out of use
+      filter.store_partial(call, split, channels / kLanes, members, kSlabThreads, [&](int team) {
+        return typename Sums::Team{team, first_channel + team * kLanes, tap_block};
+      });
+    }
+  }
+};
+
+}  // namespace sepconv

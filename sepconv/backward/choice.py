@@ -1,0 +1,118 @@
+"""Which launches make a depthwise layer's gradients."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from sepconv.errors import UnsupportedError
+from sepconv.layout import dense_strides
+from sepconv.plan import DeviceLimits, Plan
+from sepconv.problem import Problem, View
+from sepconv.tiling.gradients import direct, flat, patch, simple
+from sepconv.tiling.gradients.problem import Backward, Wanted, is_pixel_major
+from sepconv.tiling.gradients.splits import Split
+from sepconv.variants import choose, plans_for_any_batch
+
+KERNELS = (flat.KERNEL, direct.KERNEL, simple.FILTER_SUM, simple.NAIVE_INPUT, simple.NAIVE_FILTER)
+TOGETHER_TAPS = 25  # the taps and their sums then fit the registers beside a patch
+# These have a depthwise kernel of their own, which also makes the input gradient where it can.
+_APART = ("tiled", "tensorcore")
+
+
+class Step(NamedTuple):
+    variant: str
+    plan: Plan
+    reason: str
+    splits: int = 0  # of the partial sums that it writes
+    flipped: Problem | None = None  # the forward call that it is
+
+
+def steps_of(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
+    """The filter's come first, so that their partial sums are freed before the largest result."""
+    wanted = backward.wanted
+    is_one = wanted.input and wanted.weight and variant not in _APART and _pays_together(backward)
+    if is_one and (steps := _with_patches(variant, backward, device, "input and filter gradients")):
+        return steps
+    steps = []
+    if wanted.weight or wanted.bias:
+        steps += _filter_steps(variant, backward.of_filter(), device)
+    if wanted.input:
+        steps += _input_steps(variant, backward.of_input(), device)
+    return steps
+
+
+def builds_of(variant: str, steps: list[Step], device: DeviceLimits) -> list[Plan]:
+    """The steps' plans, and those that `auto` may need when the batch changes."""
+    plans = [step.plan for step in steps]
+    for step in steps:
+        if step.flipped and variant == "auto":
+            plans += plans_for_any_batch(step.flipped, device)
+    return plans
+
+
+def plans_of(variant: str, problem: Problem, device: DeviceLimits) -> list[Plan]:
+    """What the backward pass of a depthwise call builds, if it wants every gradient."""
+    assert problem.depthwise is not None
+    wanted = Wanted(input=True, weight=True, bias=problem.depthwise.bias is not None)
+    backward = backward_of(problem, problem.output, wanted)
+    return builds_of(variant, steps_of(variant, backward, device), device)
+
+
+def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:
+    """An output gradient that is not laid out like the input is replaced by a dense one."""
+    assert problem.depthwise is not None
+    if is_pixel_major(problem.input):
+        is_usable, channels_last = gradient.is_dense_along(1), True
+    else:
+        is_usable, channels_last = gradient.with_batch(1).is_dense_nchw, False
+    if not is_usable:
+        gradient = View(gradient.shape, dense_strides(gradient.shape, channels_last))
+    bare = replace(problem.depthwise, bias=None, activation=None)
+    return Backward(replace(problem, depthwise=bare, given_output=gradient), wanted)
+
+
+def _pays_together(backward: Backward) -> bool:
+    return backward.depthwise.taps <= TOGETHER_TAPS and backward.forward.multiplier == 1
+
+
+def _filter_steps(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
+    reason = "filter gradients"
+    steps = _with_patches(variant, backward, device, reason) if backward.wanted.weight else []
+    return steps or [Step("naive", simple.plan_filter(backward), reason)]
+
+
+def _input_steps(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
+    reason = "input gradient"
+    if variant != "naive" and (flipped := backward.as_forward()):
+        with suppress(UnsupportedError):
+            choice = choose(variant, flipped, device)
+            if choice and choice.plan:
+                return [Step(choice.variant, choice.plan, reason, flipped=flipped)]
+    steps = _with_patches(variant, backward, device, reason)
+    return steps or [Step("naive", simple.plan_input(backward), reason)]
+
+
+def _with_patches(
+    variant: str, backward: Backward, device: DeviceLimits, reason: str
+) -> list[Step]:
+    """Empty if the call is beyond the register kernels."""
+    split = None if variant == "naive" else _plan_patches(backward, device)
+    if split is None or split.plan.exceeded_limit(device):
+        return []
+    steps = [Step("register", split.plan, reason, split.splits)]
+    if backward.wanted.weight:
+        total = simple.plan_filter(backward, split.splits)
+        steps.append(Step("register", total, "the sum of the filter's partial gradients"))
+    return steps
+
+
+def _plan_patches(backward: Backward, device: DeviceLimits) -> Split | None:
+    if not patch.applies(backward):
+        return None
+    if flat.applies(backward) and (
+        split := flat.plan(backward, device, flat.choose_tile(backward, device))
+    ):
+        return split
+    if direct.applies(backward):
+        return direct.plan(backward, device, direct.choose_tile(backward, device))
+    return None

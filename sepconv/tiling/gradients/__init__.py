@@ -1,0 +1,1 @@
+"""Tiles and launches of the backward kernels."""
