@@ -145,9 +145,10 @@ struct GradientPatch {
 #pragma unroll
       for (int row = 0; row < Config::kRowStride; ++row) {
         const int tap_row = Rows::tap_between(row, step);
-        if (!Config::kInputGradient || tap_row < 0) continue;
 #pragma unroll
-        for (int col = 0; col < kTapCols; ++col) taps(tap_row, col, weights[tap_row][col]);
+        for (int col = 0; col < kTapCols; ++col) {
+          if (Config::kInputGradient && tap_row >= 0) taps(tap_row, col, weights[tap_row][col]);
+        }
       }
       if (step < Config::kPaddingAbove || step >= Config::kPaddingBelow) continue;
 

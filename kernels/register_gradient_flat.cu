@@ -27,109 +27,145 @@ struct RegisterGradientFlat {
     int gradient_buffer, stage_bytes, output_buffer, taps_buffer;
   };
 
-  struct Piece {
-    int image, top, rows, gradient_top, gradient_rows;
+  // The block's planes, and the thread's part of them
+  struct Share {
+    int first_channel, planes;
+    int in_plane, out_plane, tap_block, first_patch;
   };
 
-  static SEPCONV_DEVICE Piece locate(const Call& call, const Tiling& tiling, u32 index) {
+  // Rows of the input, and the rows of the output's gradient that they reach
+  struct Piece {
+    int image, top, rows, gradient_top, gradient_rows;
+    int input_elements, gradient_elements;
+  };
+
+  static SEPCONV_DEVICE Piece locate(const Call& call, const Tiling& tiling, const Share& share,
+                                     u32 index) {
+    const bool exists = index < tiling.pieces;
     const int top = tiling.bands.peel(index) * tiling.band_rows, end = top + tiling.band_rows;
+    const int rows = larger(smaller(end, call.in_height) - top, 0);
     const int reach = (Config::kFilterHeight - 1) * Config::kRowDilation;
     const int first = u32(larger(top + call.pad_top - reach, 0) + kRowStride - 1) / kRowStride;
     const int own = Config::kBiasGradient ? u32(top) / kRowStride : first;
     const int gradient_top = smaller(smaller(first, own), call.out_height);
     const int gradient_end = u32(end - 1 + call.pad_top) / kRowStride + 1;
-    return {int(index), top, larger(smaller(end, call.in_height) - top, 0), gradient_top,
-            smaller(gradient_end, call.out_height) - gradient_top};
+    const int gradient_rows = smaller(gradient_end, call.out_height) - gradient_top;
+    const int inputs = ((share.planes - 1) * call.in_height + rows) * call.in_width;
+    const int gradients =
+        ((share.planes * kMultiplier - 1) * call.out_height + gradient_rows) * call.out_width;
+    return {int(index),
+            top,
+            rows,
+            gradient_top,
+            gradient_rows,
+            exists ? inputs : 0,
+            exists ? gradients : 0};
+  }
+
+  static SEPCONV_DEVICE FlatRun<Value> input_run(const Call& call, const Share& share,
+                                                 const Piece& piece, int stage) {
+    const Position first = {piece.image, share.first_channel, piece.top, 0};
+    return {call.input<Value>(first), piece.input_elements, stage};
+  }
+
+  static SEPCONV_DEVICE FlatRun<Value> gradient_run(const Call& call, const Tiling& tiling,
+                                                    const Share& share, const Piece& piece,
+                                                    int stage) {
+    const Position first = {piece.image, share.first_channel * kMultiplier, piece.gradient_top, 0};
+    return {call.output<Value>(first), piece.gradient_elements, stage + tiling.gradient_buffer};
+  }
+
+  static SEPCONV_DEVICE Shared<float> staged_tap(const Tiling& tiling, int plane, int tap) {
+    return Shared<float>{tiling.taps_buffer} + (plane * (Sums::kTaps | 1) + tap);
+  }
+
+  template <class Meanwhile>
+  static SEPCONV_DEVICE void start_loading(const Call& call, const Tiling& tiling,
+                                           const Share& share, const Piece& piece, int stage,
+                                           Meanwhile meanwhile) {
+    const FlatRun<Value> gradients = gradient_run(call, tiling, share, piece, stage);
+    if constexpr (Config::kFilterGradient) {
+      input_run(call, share, piece, stage).start_loading([&] {
+        gradients.start_loading(meanwhile);
+      });
+    } else {
+      gradients.start_loading(meanwhile);
+    }
+  }
+
+  static SEPCONV_DEVICE void compute(const Call& call, const Tiling& tiling, const Share& share,
+                                     const Piece& piece, int stage, Sums& filter) {
+    const int in_area = call.in_height * call.in_width, out_area = call.out_height * call.out_width;
+    const int offset = share.in_plane * in_area;
+    const auto input = dense_plane(input_run(call, share, piece, stage).staged() + offset,
+                                   piece.rows, call.in_width);
+    const Shared<Value> staged = gradient_run(call, tiling, share, piece, stage).staged();
+    const auto gradients = [&](int j) {
+      return dense_plane(staged + (share.out_plane + j) * out_area, piece.gradient_rows,
+                         call.out_width);
+    };
+    const auto taps = [&](int j, int tap) { return staged_tap(tiling, share.out_plane + j, tap); };
+    const i64 first_plane = i64(piece.image) * tiling.channels + share.first_channel;
+    const Global<Value> destination = Global<Value>{call.data.input_gradient} +
+                                      (first_plane * in_area + piece.top * call.in_width);
+    const FlatRun<Value> output(destination, piece.input_elements, tiling.output_buffer);
+
+#pragma unroll 1
+    for (u32 index = share.first_patch; index < tiling.band_patches;
+         index += tiling.members.value) {
+      u32 rest = pinned(index);
+      const int col = Inputs::first_col(tiling.patch_cols.peel(rest));
+      const int row = Inputs::first_row(rest);
+      Inputs patch;
+      patch.compute(call, piece.top + row, col, share.tap_block, input, piece.top, gradients,
+                    piece.gradient_top, taps, filter);
+      if constexpr (Config::kStagesOutput) {
+        patch.input_gradient.store(dense_plane(output.staged() + offset, piece.rows, call.in_width),
+                                   row, col);
+      } else if constexpr (Config::kInputGradient) {
+        patch.input_gradient.store(dense_plane(destination + offset, piece.rows, call.in_width),
+                                   row, col);
+      }
+    }
+    if constexpr (Config::kStagesOutput) {
+      __syncthreads();  // every patch is in the output buffer
+      output.store();
+    }
   }
 
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
-    // This block's share, and this thread's
-    u32 split = blockIdx.x;
-    const int first_channel = tiling.groups.peel(split) * tiling.group_channels;
-    const int planes = smaller(tiling.group_channels, tiling.channels - first_channel);
-    const int in_area = call.in_height * call.in_width, out_area = call.out_height * call.out_width;
-    u32 tap_block = threadIdx.x;
+    u32 split = blockIdx.x, tap_block = threadIdx.x;
+    Share share;
+    share.first_channel = tiling.groups.peel(split) * tiling.group_channels;
+    share.planes = smaller(tiling.group_channels, tiling.channels - share.first_channel);
     const int member = tiling.members.peel(tap_block);
-    const int out_plane = tiling.team_channels.peel(tap_block) * kOutputsEach;
-    const int in_plane = u32(out_plane) / kMultiplier;
-    const int patches = (tap_block < Sums::kBlocks) & (in_plane < planes) ? tiling.band_patches : 0;
-
-    const auto input_run = [&](const Piece& piece, int stage, bool wanted) {
-      return FlatRun<Value>(call.input<Value>({piece.image, first_channel, piece.top, 0}),
-                            wanted ? (planes - 1) * in_area + piece.rows * call.in_width : 0,
-                            stage);
-    };
-    const auto gradient_run = [&](const Piece& piece, int stage, bool wanted) {
-      const Position first = {piece.image, first_channel * kMultiplier, piece.gradient_top, 0};
-      const int size = (planes * kMultiplier - 1) * out_area + piece.gradient_rows * call.out_width;
-      return FlatRun<Value>(call.output<Value>(first), wanted ? size : 0,
-                            stage + tiling.gradient_buffer);
-    };
-    const auto start_loading = [&](int index, int stage, auto meanwhile) {
-      const Piece piece = locate(call, tiling, index);
-      const bool exists = index < tiling.pieces;
-      const auto gradients = gradient_run(piece, stage, exists);
-      if constexpr (Config::kFilterGradient) {
-        input_run(piece, stage, exists).start_loading([&] { gradients.start_loading(meanwhile); });
-      } else {
-        gradients.start_loading(meanwhile);
-      }
-    };
-    const auto staged_tap = [&](int plane, int tap) {
-      return Shared<float>{tiling.taps_buffer} + (plane * (Sums::kTaps | 1) + tap);
-    };
-
-    Sums filter;
-    const auto compute = [&](const Piece& piece, int stage) {
-      const i64 first_plane = i64(piece.image) * tiling.channels + first_channel;
-      const Global<Value> destination = Global<Value>{call.data.input_gradient} +
-                                        (first_plane * in_area + piece.top * call.in_width);
-      const FlatRun<Value> output(destination, (planes - 1) * in_area + piece.rows * call.in_width,
-                                  tiling.output_buffer);
-      const auto band = [&](auto origin) {
-        return dense_plane(origin + in_plane * in_area, piece.rows, call.in_width);
-      };
-      const auto input = band(input_run(piece, stage, true).staged());
-      const Shared<Value> first_gradient = gradient_run(piece, stage, true).staged();
-      const auto gradients = [&](int j) {
-        return dense_plane(first_gradient + (out_plane + j) * out_area, piece.gradient_rows,
-                           call.out_width);
-      };
-#pragma unroll 1
-      for (u32 index = member; index < patches; index += tiling.members.value) {
-        u32 rest = pinned(index);
-        const int col = Inputs::first_col(tiling.patch_cols.peel(rest));
-        const int row = Inputs::first_row(rest);
-        Inputs patch;
-        patch.compute(
-            call, piece.top + row, col, tap_block, input, piece.top, gradients, piece.gradient_top,
-            [&](int j, int tap) { return staged_tap(out_plane + j, tap); }, filter);
-        if constexpr (Config::kStagesOutput) {
-          patch.input_gradient.store(band(output.staged()), row, col);
-        } else if constexpr (Config::kInputGradient) {
-          patch.input_gradient.store(band(destination), row, col);
-        }
-      }
-      if constexpr (Config::kStagesOutput) {
-        __syncthreads();  // every patch is in the output buffer
-        output.store();
-      }
-    };
+    share.out_plane = tiling.team_channels.peel(tap_block) * kOutputsEach;
+    share.in_plane = u32(share.out_plane) / kMultiplier;
+    share.tap_block = Sums::kBlocks > 1 ? tap_block : 0;
+    const bool is_idle = (tap_block >= Sums::kBlocks) | (share.in_plane >= share.planes);
+    share.first_patch = is_idle ? tiling.band_patches : member;
+    const int first_output = share.first_channel * kMultiplier;
+    const int outputs = share.planes * kMultiplier;
 
     // Stage and compute
-    start_loading(split, 0, [&] {
+    Piece piece = locate(call, tiling, share, split);
+    start_loading(call, tiling, share, piece, 0, [&] {
       if constexpr (Config::kInputGradient) {
-        stage_filters<Config, Config::kTapsInFlight>(call, first_channel * kMultiplier,
-                                                     planes * kMultiplier, staged_tap, [] {});
+        stage_filters<Config, Config::kTapsInFlight>(
+            call, first_output, outputs,
+            [&](int plane, int tap) { return staged_tap(tiling, plane, tap); }, [] {});
       }
     });
+    Sums filter;
     int stage = 0;
 #pragma unroll 1
-    for (int index = split; index < tiling.pieces; index += tiling.splits) {
+    for (u32 index = split; index < tiling.pieces; index += tiling.splits) {
+      const Piece next = locate(call, tiling, share, index + tiling.splits);
       wait_for_copies();
       __syncthreads();  // this piece is complete, and the last one's buffers are out of use
-      start_loading(index + tiling.splits, tiling.stage_bytes - stage,
-                    [&] { compute(locate(call, tiling, index), stage); });
+      start_loading(call, tiling, share, next, tiling.stage_bytes - stage,
+                    [&] { compute(call, tiling, share, piece, stage, filter); });
+      piece = next;
       stage = tiling.stage_bytes - stage;
     }
 
@@ -139,7 +175,7 @@ struct RegisterGradientFlat {
       const int members = tiling.members.value, teams = tiling.team_channels.value * Sums::kBlocks;
       filter.store_partial(call, split, teams, members, 1, [&](u32 team) {
         const int first_thread = team * members, plane = tiling.team_channels.peel(team);
-        const int channel = plane < planes * kMultiplier ? first_channel * kMultiplier + plane : -1;
+        const int channel = plane < outputs ? first_output + plane : -1;
         return typename Sums::Team{first_thread, channel, int(team)};
       });
     }

@@ -19,7 +19,7 @@ KERNEL = Kernel(
     paths=(*patches.PATHS, "bands", "several_planes", "several_pieces", "staged_output"),
     tuned=True,
 )
-MAX_THREADS = 256
+MAX_THREADS = 128
 MIN_BLOCKS = 2  # that must fit in a multiprocessor's shared memory
 
 
@@ -62,7 +62,7 @@ def choose_tile(backward: Backward, device: DeviceLimits) -> Tile:
     rows, cols = (
         ceil_div(4, it.stride) for it in (backward.depthwise.rows, backward.depthwise.cols)
     )
-    return Tile(GradientPatch(rows, cols), 128, 1, 1, backward.forward.input.shape[3] % 4 != 0)
+    return Tile(GradientPatch(rows, cols), 128, 1, 2, backward.forward.input.shape[3] % 4 != 0)
 
 
 def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split | None:
