@@ -25,6 +25,11 @@ def test_gradients_match_float64(variant, operator, device, guard, own_draws):
     @given(cases_for(variant, operator, backend_of(device).limits), grad_placements(), st.data())
     def check(case, grad_placement, data):
         wanted = data.draw(wanted_gradients(case), label="wanted")
-        check_gradients(case, variant, device, guard, wanted, grad_placement)
+        calls = check_gradients(case, variant, device, guard, wanted, grad_placement)
+        if variant != "auto":
+            assert all(call.kernel for call in calls)
+            assert calls or operator != "depthwise"
+        if variant == "naive":
+            assert all(call.variant == "naive" for call in calls)
 
     check()

@@ -16,7 +16,7 @@ from sepconv.request import Operands
 from sepconv.verify.cases import Case, CaseTensors, call_public_function, map_operands
 from sepconv.verify.check import backend_of, layout_of, limits_for, planning_for, tf32_set
 from sepconv.verify.gradient_oracle import BackwardArithmetic, Windows, expect_gradients
-from sepconv.verify.oracle import Arithmetic, Expected, assert_matches
+from sepconv.verify.oracle import Arithmetic, assert_matches
 from sepconv.verify.storage import (
     GUARD_ELEMENTS,
     GuardedOutputs,
@@ -127,16 +127,10 @@ def _hand_overs(calls: Sequence[Call]) -> int:
 def _arithmetic(
     case: Case, forward: Sequence[Call], backward: Sequence[Call], has_tf32: bool
 ) -> BackwardArithmetic:
-    is_separable = case.operator == "separable"
-    # Beside the depthwise gradients, a separable call may hand its pointwise gradients over, and a
-    # fused one computes its intermediate again.
-    is_fused = is_separable and len(forward) == 1
-    is_ours = (
-        _hand_overs(backward) <= is_separable
-        and len(backward) - _hand_overs(backward) > is_fused
-        and backward[-1].kernel is not None
-    )
-    stepwise = _hand_overs(forward) > 0 or (is_fused and not is_ours)
+    # Pointwise gradients make no calls, and nor does a stage that was PyTorch's from the start.
+    is_ours = bool(backward) and not _hand_overs(backward)
+    is_recomputed = case.operator == "separable" and len(forward) == 1
+    stepwise = _hand_overs(forward) > 0 or (is_recomputed and not is_ours)
     integers = case.data == "integers"
     exact = integers and (not stepwise or case.dtype.itemsize > 2)
     return BackwardArithmetic(
@@ -182,14 +176,7 @@ def _assert_values(
         if name == "depthwise_weight" and case.data == "non_finite":
             windows = Windows(operands.input.shape, gradient.shape, case.options)
             excused |= gradient.isnan() & windows.padding_meets(~grad.isfinite())
-        assert_gradient_matches(name, values.where(excused, gradient), Expected(values, bound))
-
-
-def assert_gradient_matches(name: str, actual: Tensor, expected: Expected) -> None:
-    try:
-        assert_matches(actual, expected)
-    except AssertionError as mismatch:
-        raise AssertionError(f"the gradient of {name}: {mismatch}") from None
+        assert_matches(values.where(excused, gradient), expected[name], f"the gradient of {name}")
 
 
 def _assert_parameter_strides(actual: Mapping[str, Tensor], leaves: Mapping[str, Tensor]) -> None:

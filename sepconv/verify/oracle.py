@@ -126,7 +126,7 @@ def magnitudes(values: Tensor) -> Tensor:
     return values.abs().nan_to_num(0.0, 0.0)
 
 
-def assert_matches(actual: Tensor, expected: Expected) -> float:
+def assert_matches(actual: Tensor, expected: Expected, what: str = "") -> float:
     """Compares every element, and returns the largest error as a share of its bound."""
     values, bound = expected
     if actual.shape != values.shape:
@@ -138,6 +138,7 @@ def assert_matches(actual: Tensor, expected: Expected) -> float:
     if wrong.any():
         where = tuple(wrong.nonzero()[0].tolist())
         raise AssertionError(
+            f"{what and f'{what}: '}"
             f"{int(wrong.sum())} of {wrong.numel()} elements are wrong; the first, at {where}, is "
             f"{float(actual[where])} instead of {float(values[where])} +- {float(bound[where]):.3g}"
         )
