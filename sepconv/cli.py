@@ -9,10 +9,13 @@ from pathlib import Path
 import torch
 
 from sepconv.arguments import MAX_AXIS
+from sepconv.bench import model_run
+from sepconv.bench.model_jobs import FORMS, MODES
 from sepconv.bench.model_layers import model_workloads
 from sepconv.bench.report import rebuild_reports
 from sepconv.bench.results import ResultsError
 from sepconv.bench.run import run_on_emulator, run_on_gpu
+from sepconv.bench.step import step_workloads
 from sepconv.bench.workload_file import read_workload_file
 from sepconv.bench.workloads import (
     CONFIGS,
@@ -22,6 +25,7 @@ from sepconv.bench.workloads import (
     select_workloads,
 )
 from sepconv.errors import BuildError
+from sepconv.request import Pair
 from sepconv.tuning.run import CONTESTANTS, Settings, tune
 from sepconv.tuning.table import TableError, read_table, table_folder, table_path
 from sepconv.verify.check import backend_of
@@ -50,16 +54,47 @@ def _fail(message: str, status: int = 2) -> int:
 
 
 def _bench(arguments: argparse.Namespace) -> int:
+    if torch.cuda.is_available() and (table := _table_of_this_gpu()).exists():
+        print(f"auto follows the tuning table {table}")
+    if arguments.models is not None:
+        return _bench_models(arguments)
+    if arguments.task or arguments.mode or arguments.workers or arguments.time_limit:
+        arguments.parser.error("--task, --mode, --workers and --time-limit need --models")
     workloads = _workloads(arguments, default=load_workloads())
+    if arguments.step:
+        workloads = step_workloads(workloads)
+    configs = arguments.config or DEFAULT_CONFIGS
     if torch.cuda.is_available():
-        if (table := _table_of_this_gpu()).exists():
-            print(f"auto follows the tuning table {table}")
-        wrong = run_on_gpu(workloads, arguments.config or DEFAULT_CONFIGS, arguments.reports)
+        wrong = run_on_gpu(workloads, configs, arguments.reports, arguments.step)
     else:
-        wrong = run_on_emulator(workloads, arguments.config or DEFAULT_CONFIGS)
+        wrong = run_on_emulator(workloads, configs, arguments.step)
     _report(arguments)
     if not torch.cuda.is_available():
         print("There is no GPU, so nothing was timed.")
+    return _status(wrong)
+
+
+def _bench_models(arguments: argparse.Namespace) -> int:
+    if arguments.workload or arguments.workloads or arguments.model:
+        arguments.parser.error("--models takes no --workload, --workloads or --model")
+    jobs = model_run.model_jobs(
+        arguments.models or model_run.MODELS,
+        arguments.config or model_run.CONFIGS,
+        arguments.batch or model_run.BATCHES,
+        arguments.task or list(FORMS),
+        arguments.mode or MODES,
+        _size(arguments),
+    )
+    if not torch.cuda.is_available():
+        return _fail("--models times whole models on a CUDA GPU, and there is none")
+    wrong, failed = model_run.run_models(
+        jobs, arguments.reports, arguments.workers, arguments.time_limit
+    )
+    _report(arguments)
+    return _status(wrong) or (_fail(f"{failed} measurements were not made") if failed else 0)
+
+
+def _status(wrong: int) -> int:
     return _fail(f"{wrong} results were WRONG", 1) if wrong else 0
 
 
@@ -95,7 +130,7 @@ def _tune(arguments: argparse.Namespace) -> int:
     )
     print("Nothing was stored." if settings.dry_run else f"The table is {_table_of_this_gpu()}")
     if wrong:
-        return _fail(f"{wrong} results were WRONG", 1)
+        return _status(wrong)
     return _fail(f"{skipped} layers did not fit in memory; try a smaller --batch") if skipped else 0
 
 
@@ -125,9 +160,7 @@ def _list_or_clear(clear: bool) -> int:
 
 
 def _workloads(arguments: argparse.Namespace, default: list[Workload]) -> list[Workload]:
-    size, batches = arguments.size, arguments.batch
-    if size and (len(size) > 2 or not arguments.model):
-        raise WorkloadError("--size takes a side, or a height and a width, and needs --model")
+    size, batches = _size(arguments), arguments.batch
     listed = select_workloads(arguments.workload)
     listed += [it for path in arguments.workloads for it in read_workload_file(path)]
     if not listed and not arguments.model:
@@ -139,8 +172,15 @@ def _workloads(arguments: argparse.Namespace, default: list[Workload]) -> list[W
         ]
     for name in arguments.model:
         for batch in batches or [MODEL_BATCH]:
-            listed += model_workloads(name, batch, size and (size[0], size[-1]))
+            listed += model_workloads(name, batch, size)
     return listed
+
+
+def _size(arguments: argparse.Namespace) -> Pair | None:
+    size, has_model = arguments.size, arguments.model or vars(arguments).get("models") is not None
+    if size and (len(size) > 2 or not has_model):
+        raise WorkloadError("--size takes a side, or a height and a width, and needs --model")
+    return (size[0], size[-1]) if size else None
 
 
 def _count(text: str) -> int:
@@ -171,6 +211,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="FOLDER",
             help="where results and reports are kept (default: reports)",
         )
+    _add_bench_options(bench)
     _add_tune_options(tune)
     return parser
 
@@ -204,6 +245,36 @@ def _add_workload_options(command: argparse.ArgumentParser) -> None:
         choices=CONFIGS,
         metavar="TYPE/LAYOUT",
         help=f"any of {', '.join(CONFIGS)} (default: the first)",
+    )
+
+
+def _add_bench_options(command: argparse.ArgumentParser) -> None:
+    kinds = command.add_mutually_exclusive_group()
+    kinds.add_argument(
+        "--step", action="store_true", help="time forward plus backward of the depthwise workloads"
+    )
+    kinds.add_argument(
+        "--models",
+        nargs="*",
+        action="extend",
+        metavar="NAME",
+        help=f"time whole models (default: {', '.join(model_run.MODELS)}; in "
+        f"{' and '.join(model_run.CONFIGS)}; batch {' and '.join(map(str, model_run.BATCHES))})",
+    )
+    models = command.add_argument_group("with --models")
+    for flag, choices in (("--task", list(FORMS)), ("--mode", MODES)):
+        models.add_argument(flag, nargs="+", action="extend", choices=choices, help="default: both")
+    models.add_argument(
+        "--workers",
+        type=_count,
+        metavar="N",
+        help="processes that compile side by side (default: one for each core, memory allowing)",
+    )
+    models.add_argument(
+        "--time-limit",
+        type=_count,
+        metavar="SECONDS",
+        help="then stop compiling, and time only what is ready",
     )
 
 

@@ -12,6 +12,7 @@ from sepconv.bench.results import Cell, Measurement, Run
 from sepconv.bench.timing import rotation, time_on_device
 from sepconv.bench.workloads import CONFIGS, Workload
 from sepconv.errors import EmulatorFault, UnsupportedError
+from sepconv.problem import Problem
 from sepconv.recording import record
 from sepconv.reference import convolve_with_pytorch
 from sepconv.request import Operands, Options
@@ -34,7 +35,8 @@ def variants_for(workload: Workload, config: str) -> list[str]:
 
 def check(operands: Operands, options: Options, variant: str) -> Measurement:
     """Compares every element with the float64 result."""
-    try:
+
+    def compare() -> Measurement:
         # Reused memory could still hold the right answer where a kernel writes nothing.
         with record() as calls, GuardedOutputs(GUARD_ELEMENTS) as outputs:
             output = call_public_function(operands, options, variant)
@@ -42,18 +44,33 @@ def check(operands: Operands, options: Options, variant: str) -> Measurement:
         outputs.assert_guards_intact(len(kernels) - kernels.count("torch"))
         arithmetic = Arithmetic(tf32=True, stepwise="torch" in kernels)
         error = assert_matches_in_parts(output, operands, options, arithmetic)
+        return Measurement(kernels=kernels, error=round(error, 3))
+
+    return verdict(compare)
+
+
+def verdict(compare: Callable[[], Measurement]) -> Measurement:
+    try:
+        return compare()
     except (AssertionError, EmulatorFault) as mismatch:
         return Measurement(failure=f"{WRONG}: {mismatch}")
     except UnsupportedError as refusal:
         return Measurement(failure=f"refused: {refusal}")
-    return Measurement(kernels=kernels, error=round(error, 3))
+
+
+def blank_cell(
+    workload: Workload, config: str, run: Run, floor: Callable[[Problem, float, int], float]
+) -> tuple[Cell, Problem]:
+    limits = backend_of(torch.device("cuda")).limits
+    problem = workload.problem(config, limits.has_tensor_cores)
+    us = round(floor(problem, run.bandwidth, limits.architecture), 2)
+    cell = Cell(run.started, workload.group, workload.name, config, workload.layer, us, {}, {})
+    return cell, problem
 
 
 def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
-    limits, options = backend_of(torch.device("cuda")).limits, workload.case.options
-    problem = workload.problem(config, limits.has_tensor_cores)
-    floor = round(floor_us(problem, run.bandwidth, limits.architecture), 2)
-    cell = Cell(run.started, workload.group, workload.name, config, workload.layer, floor, {}, {})
+    cell, problem = blank_cell(workload, config, run, floor_us)
+    options = workload.case.options
     torch.manual_seed(0)
     try:
         inputs = rotation(workload.operands(config, "cuda"), problem)
@@ -61,9 +78,8 @@ def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
         return replace(cell, variants=dict.fromkeys(variants_for(workload, config), OUT_OF_MEMORY))
 
     def measure_variant(variant: str) -> Measurement:
-        checked = check(inputs[0], options, variant)
-        convolve = partial(call_public_function, options=options, variant=variant)
-        return checked if checked.failure else _timed(convolve, inputs, checked)
+        calls = [partial(call_public_function, it, options, variant) for it in inputs]
+        return timed(calls, check(inputs[0], options, variant))
 
     def eager(operands: Operands) -> Tensor:
         return convolve_with_pytorch(operands, options)
@@ -73,36 +89,37 @@ def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
         torch.compiler.reset()
         peers["compile"] = torch.compile(eager, dynamic=False)
     for name, peer in peers.items():
-        cell.peers[name] = _if_it_fits(partial(_timed_peer, peer, inputs))
+        cell.peers[name] = if_it_fits(partial(timed_peer, [partial(peer, it) for it in inputs]))
     for variant in variants_for(workload, config):
-        cell.variants[variant] = _if_it_fits(partial(measure_variant, variant))
+        cell.variants[variant] = if_it_fits(partial(measure_variant, variant))
     return cell
 
 
-def _timed_peer(convolve: Callable[[Operands], Tensor], inputs: Sequence[Operands]) -> Measurement:
+def timed_peer(calls: Sequence[Callable[[], object]]) -> Measurement:
     cudnn = torch.backends.cudnn
     earlier, cudnn.benchmark = cudnn.benchmark, True
     try:
-        return _timed(convolve, inputs, Measurement())
+        return timed(calls, Measurement())
     except torch._dynamo.exc.TorchDynamoException as error:
         return Measurement(failure=f"torch.compile failed: {type(error).__name__}")
     finally:
         cudnn.benchmark = earlier
 
 
-def _timed(
-    convolve: Callable[[Operands], Tensor], inputs: Sequence[Operands], known: Measurement
-) -> Measurement:
-    convolve(inputs[0])
+def timed(calls: Sequence[Callable[[], object]], checked: Measurement) -> Measurement:
+    """Adds the time and the peak memory of a call, unless the check failed."""
+    if checked.failure:
+        return checked
+    calls[0]()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    convolve(inputs[0])
+    calls[0]()
     peak = torch.cuda.max_memory_allocated() - before
-    us, spread = time_on_device([partial(convolve, operands) for operands in inputs])
-    return replace(known, us=round(us, 2), spread=round(spread, 4), peak_bytes=peak)
+    us, spread = time_on_device(calls)
+    return replace(checked, us=round(us, 2), spread=round(spread, 4), peak_bytes=peak)
 
 
-def _if_it_fits(measure: Callable[[], Measurement]) -> Measurement:
+def if_it_fits(measure: Callable[[], Measurement]) -> Measurement:
     try:
         return measure()
     except torch.OutOfMemoryError:

@@ -24,9 +24,8 @@ USUAL_INPUT = (3, 224, 224)
 
 def model_workloads(name: str, batch: int, size: Pair | None) -> list[Workload]:
     """Each distinct layer once. One image runs on the CPU, which shows the real layouts."""
-    model = _create(name).eval()
-    channels, *own_size = getattr(model, "pretrained_cfg", {}).get("input_size", USUAL_INPUT)
-    height, width = size or own_size
+    model = create_model(name).eval()
+    channels, height, width = image_shape(model, size)
     try:
         with torch.no_grad(), _Convolutions(batch) as seen:
             model(torch.zeros(1, channels, height, width))
@@ -43,7 +42,13 @@ def model_workloads(name: str, batch: int, size: Pair | None) -> list[Workload]:
     ]
 
 
-def _create(name: str) -> nn.Module:
+def image_shape(model: nn.Module, size: Pair | None) -> tuple[int, int, int]:
+    channels, *own_size = getattr(model, "pretrained_cfg", {}).get("input_size", USUAL_INPUT)
+    height, width = size or own_size
+    return channels, height, width
+
+
+def create_model(name: str) -> nn.Module:
     """With random weights. Only listed names are passed on, since others can start a download."""
     prefix, _, bare = name.partition("/")
     wanted, bare = ((prefix,), bare) if prefix in LIBRARIES else (LIBRARIES, name)

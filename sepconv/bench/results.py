@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 FORMAT = 1
 
@@ -72,6 +72,59 @@ class FirstCall:
     cached_ms: float
 
 
+@dataclass(frozen=True)
+class ModelTime:
+    """One form of a model. Either its times per iteration, or the reason why there are none."""
+
+    ms: float | None = None  # wall-clock
+    spread: float | None = None
+    device_ms: float | None = None
+    launches: int = 0
+    hand_overs: int = 0
+    error: float | None = None  # the distance from the plain model, as a share of its bound
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelCell:
+    """One task of a whole model, measured in one run."""
+
+    run: str
+    name: str
+    image: str
+    config: str
+    batch: int
+    task: str
+    mode: str
+    forms: dict[str, ModelTime]
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.name, self.image, self.config, self.batch, self.task, self.mode
+
+
+@dataclass(frozen=True)
+class FirstForward:
+    run: str
+    name: str
+    config: str
+    batch: int
+    form: str
+    seconds: float
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.name, self.config, self.batch, self.form
+
+
+Row = TypeVar("Row", Cell, ModelCell, FirstForward)
+
+
+def put(rows: list[Row], row: Row) -> None:
+    """Replaces the earlier measurement of this row, and leaves all others."""
+    rows[:] = {it.key: it for it in (*rows, row)}.values()
+
+
 @dataclass
 class Results:
     gpu: str
@@ -79,16 +132,13 @@ class Results:
     cells: list[Cell] = field(default_factory=list)
     eager_calls: list[EagerCall] = field(default_factory=list)
     first_calls: list[FirstCall] = field(default_factory=list)
-
-    def put(self, cell: Cell) -> None:
-        """Replaces the earlier measurement of this cell, and leaves all others."""
-        cells = {it.key: it for it in (*self.cells, cell)}
-        self.cells = list(cells.values())
+    steps: list[Cell] = field(default_factory=list)
+    models: list[ModelCell] = field(default_factory=list)
+    first_forwards: list[FirstForward] = field(default_factory=list)
 
     def runs_in_use(self) -> set[str]:
-        return {
-            row.run for rows in (self.cells, self.eager_calls, self.first_calls) for row in rows
-        }
+        tables = (rows for rows in vars(self).values() if isinstance(rows, list))
+        return {row.run for rows in tables for row in rows}
 
     def save(self, path: Path) -> None:
         used = self.runs_in_use()
@@ -117,6 +167,9 @@ def load_results(path: Path) -> Results:
             [_cell(**cell) for cell in document["cells"]],
             [EagerCall(**row) for row in document["eager_calls"]],
             [FirstCall(**row) for row in document["first_calls"]],
+            [_cell(**cell) for cell in document.get("steps", [])],
+            [_model_cell(**cell) for cell in document.get("models", [])],
+            [FirstForward(**row) for row in document.get("first_forwards", [])],
         )
         if unknown := results.runs_in_use() - results.runs.keys():
             raise ValueError(f"rows belong to runs that are not listed: {sorted(unknown)}")
@@ -129,3 +182,7 @@ def _cell(**stored: Any) -> Cell:
     for kind in ("peers", "variants"):
         stored[kind] = {name: Measurement(**it) for name, it in stored[kind].items()}
     return Cell(**stored)
+
+
+def _model_cell(forms: dict[str, Any], **stored: Any) -> ModelCell:
+    return ModelCell(forms={name: ModelTime(**it) for name, it in forms.items()}, **stored)

@@ -51,8 +51,12 @@ def time_on_device(calls: Sequence[Callable[[], object]], budget_ms: float = 40)
     (estimate,) = replay_ms(1)
     samples = replay_ms(min(_MAX_REPLAYS, max(_MIN_REPLAYS, int(budget_ms / estimate))))
     del outputs
-    low, median, high = statistics.quantiles(samples, n=4, method="inclusive")
-    return Timing(1000 * median / len(calls), (high - low) / median)
+    return timing_of([1000 * ms / len(calls) for ms in samples])
+
+
+def timing_of(samples_us: Sequence[float]) -> Timing:
+    low, median, high = statistics.quantiles(samples_us, n=4, method="inclusive")
+    return Timing(median, (high - low) / median)
 
 
 @cache

@@ -1,0 +1,139 @@
+"""The report's sections on whole models."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from sepconv.bench.markdown import LEVEL, MISSING, inert, run_number, table
+from sepconv.bench.results import ModelCell, ModelTime, Results
+
+
+class _Row(NamedTuple):
+    """One of our forms of a model."""
+
+    cell: ModelCell
+    form: str
+
+    @property
+    def times(self) -> tuple[ModelTime, ModelTime]:
+        return self.cell.forms[self.form], self.cell.forms.get("plain", ModelTime())
+
+    @property
+    def speed_up(self) -> float | None:
+        ours, plain = self.times
+        return plain.ms / ours.ms if ours.ms and plain.ms else None
+
+    @property
+    def title(self) -> str:
+        return inert(f"{self.form}, {self.cell.task}, {self.cell.mode}")
+
+    @property
+    def subject(self) -> list[str]:
+        cell = self.cell
+        return [inert(f"{cell.name} {cell.image}"), inert(cell.config), inert(str(cell.batch))]
+
+
+_SUBJECT = ("Model", "Config", "Batch")
+
+
+def model_sections(results: Results) -> list[str]:
+    if not results.models and not results.first_forwards:
+        return []
+    rows = [_Row(cell, form) for cell in results.models for form in cell.forms]
+    ours = [row for row in rows if row.form != "plain"]
+    return [
+        "## Whole models",
+        "Wall-clock milliseconds per iteration, by `sepconv bench --models`. A step is forward "
+        "plus backward. The peer is the plain model in the same mode, eager or compiled.",
+        *(
+            _summary(ours) + _losses(ours) + _failures(rows) + _details(ours, results)
+            if rows
+            else []
+        ),
+        *_first_forwards(results),
+    ]
+
+
+def _summary(rows: Sequence[_Row]) -> list[str]:
+    speed_ups: dict[tuple[str, int], dict[str, list[float]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for row in rows:
+        if row.speed_up:
+            speed_ups[row.title, row.cell.batch][row.cell.config].append(row.speed_up)
+    configs = list(dict.fromkeys(row.cell.config for row in rows))
+
+    def mean(values: Sequence[float]) -> str:
+        return f"**{geometric_mean(values):.2f}x** ({len(values)})" if values else MISSING
+
+    lines = (
+        [title, inert(str(batch)), *(mean(by_config[config]) for config in configs)]
+        for (title, batch), by_config in sorted(speed_ups.items())
+    )
+    return [
+        "### Summary",
+        "The geometric mean of the speed-ups, with the number of models in brackets.",
+        table(["Form", "Batch", *map(inert, configs)], lines),
+    ]
+
+
+def _losses(rows: Sequence[_Row]) -> list[str]:
+    slower = [(row.speed_up, row) for row in rows if row.speed_up and row.speed_up < LEVEL]
+    lines = [
+        [*row.subject, row.title, f"{speed_up:.2f}x"]
+        for speed_up, row in sorted(slower, key=lambda pair: pair[0])
+    ]
+    return [
+        f"### Where a model is more than {1 - LEVEL:.0%} behind the plain one",
+        table([*_SUBJECT, "Form", "Speed-up"], lines) if lines else "Nowhere.",
+    ]
+
+
+def _failures(rows: Sequence[_Row]) -> list[str]:
+    lines = [[*row.subject, row.title, inert(why)] for row in rows if (why := row.times[0].failure)]
+    return ["### Not timed", table([*_SUBJECT, "Form", "Why"], lines)] if lines else []
+
+
+def _details(rows: Sequence[_Row], results: Results) -> list[str]:
+    header = [*_SUBJECT, "Plain", "sepconv", "Speed-up", "On the device, sepconv / plain"]
+    header += ["Our launches", "Hand-overs", "Run"]
+
+    def line(row: _Row) -> list[str]:
+        ours, plain = row.times
+        return [
+            *row.subject,
+            _ms(plain.ms),
+            _ms(ours.ms),
+            f"**{row.speed_up:.2f}x**" if row.speed_up else MISSING,
+            f"{_ms(ours.device_ms)} / {_ms(plain.device_ms)}",
+            *(inert(str(count)) for count in (ours.launches, ours.hand_overs)),
+            run_number(row.cell.run, results),
+        ]
+
+    blocks = []
+    for title in sorted({row.title for row in rows}):
+        blocks += [f"### {title}", table(header, (line(it) for it in rows if it.title == title))]
+    return blocks
+
+
+def _first_forwards(results: Results) -> list[str]:
+    if not results.first_forwards:
+        return []
+    lines = (
+        [
+            *map(inert, (it.name, it.config, str(it.batch), it.form)),
+            f"{it.seconds:.1f}",
+            run_number(it.run, results),
+        ]
+        for it in results.first_forwards
+    )
+    return [
+        "### The first forward pass",
+        "In a fresh process with an empty kernel cache, `convert` or `fuse` included.",
+        table([*_SUBJECT, "Form", "Seconds", "Run"], lines),
+    ]
+
+
+def _ms(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.2f}"
