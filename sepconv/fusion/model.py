@@ -58,7 +58,8 @@ class FusedModel(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            _ask_for_rewrite()
+            if not torch.compiler._is_exporting_flag:
+                _ask_for_rewrite()
             return self._unfused(*args, **kwargs)
         if torch.compiler.is_compiling() or is_transforming() or is_in_dispatch_mode():
             return self._unfused(*args, **kwargs)

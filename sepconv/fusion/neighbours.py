@@ -3,12 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch.fx import Node
 
 from sepconv.fusion.layers import Step
-from sepconv.fusion.nodes import arguments, example, is_tensor, operation, shape
+from sepconv.fusion.nodes import arguments, example, is_tensor, operation, shape, traced
 
 _BOUNDED = {(0, 6): "relu6", (0, None): "relu"}
 
@@ -83,11 +82,9 @@ def read_zero_padding(node: Node, axes: int) -> tuple[Node, tuple[tuple[Any, Any
 
 
 def _is_never_negative(amount: object) -> bool:
-    """A negative amount crops."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
+    """A negative amount crops. Dynamo guards the answer for one that depends on a size."""
     number = example(amount)
-    return isinstance(number, (int, torch.SymInt)) and statically_known_true(number >= 0)
+    return type(traced(number)) is int and bool(number >= 0)
 
 
 def _other_operand(node: Node, value: Node) -> Node | float | None:

@@ -13,8 +13,8 @@ from sepconv.fusion.calls import CallWriter
 from sepconv.fusion.chains import find_chains
 from sepconv.fusion.channels_last import plan_channels_last, takes_any_layout
 from sepconv.fusion.constants import find_constants
-from sepconv.fusion.effects import remove_needless_effects
 from sepconv.fusion.folded_weights import FoldedWeights
+from sepconv.fusion.tidying import tidy
 from sepconv.fusion.writer import Writer
 
 Compiled = Callable[..., Any]
@@ -34,7 +34,7 @@ def rewrite(
     """
     graph = module.graph
     places = {node: at for at, node in enumerate(graph.find_nodes(op="placeholder"))}
-    remove_needless_effects(graph)
+    tidy(graph)
     writer = _write(graph, find_constants(graph, inputs, owned), is_eager=compiler is None)
 
     results = [origin for origin in writer.inputs.values() if origin not in places]
