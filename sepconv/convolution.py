@@ -43,8 +43,8 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
     if options.is_unbatched(operands.input):
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 
-    if torch._C._is_any_autocast_enabled() and _is_autocast(operands[0]):
-        operands = _autocast(operands)
+    if torch._C._is_any_autocast_enabled() and _is_autocast(operands.input):
+        operands = Operands(*autocast(operands))
         # Autocast leaves the residual alone, so PyTorch adds it in the wider type.
         if operands.residual is not None and operands.residual.dtype != operands.input.dtype:
             return _finish_apart(operands, options, variant)
@@ -212,11 +212,15 @@ def _is_autocast(input: Tensor) -> bool:
     return not input.is_meta and torch.is_autocast_enabled(input.device.type)
 
 
-def _autocast(operands: Operands) -> Operands:
-    dtype = torch.get_autocast_dtype(operands.input.device.type)
-
-    def cast(tensor: Any) -> Any:
-        eligible = tensor is not None and tensor.is_floating_point()
-        return tensor.to(dtype) if eligible and tensor.dtype != torch.float64 else tensor
-
-    return Operands(*[cast(tensor) for tensor in operands[:5]], operands.residual)  # type: ignore[call-arg]
+def autocast(tensors: Tensors) -> tuple[Any, ...]:
+    """Casts what autocast would, if it is on for the input's device."""
+    input = tensors[0]
+    device = "cuda" if input.is_cuda else input.device.type  # the second is ten times slower
+    if input.is_meta or not torch.is_autocast_enabled(device):
+        return tuple(tensors)
+    dtype = torch.get_autocast_dtype(device)
+    cast = list(tensors)
+    for place, tensor in enumerate(tensors[:5]):
+        if type(tensor) in PLAIN_TENSORS and tensor.dtype not in (dtype, torch.float64):
+            cast[place] = tensor.to(dtype) if tensor.is_floating_point() else tensor
+    return tuple(cast)

@@ -10,6 +10,7 @@ from torch._C._dynamo.guards import TensorGuards
 from torch.compiler import is_compiling
 
 from sepconv.convolution import (
+    autocast,
     convolve,
     follow,
     is_in_dispatch_mode,
@@ -53,7 +54,7 @@ def call(
 
     A shortcut may skip the checks and the choice of route, since its key and its guard cover all
     that they depend on. The guard is torch.compile's own. It compares each tensor's class, type,
-    device, sizes, strides, requires_grad and dispatch keys, which show autocast.
+    device, sizes, strides, requires_grad and dispatch keys.
     """
     key, input = None, tensors[0]
     distinct: list[Tensor] = []
@@ -61,6 +62,9 @@ def call(
         not (is_compiling() or is_transforming() or is_in_dispatch_mode())
         and type(input) in PLAIN_TENSORS
     ):
+        if _is_any_autocast_enabled():
+            tensors = autocast(tensors)
+            input = tensors[0]
         places = 0
         try:
             for tensor in tensors:
@@ -106,8 +110,9 @@ def call(
 
 
 def _may_have_shortcut(operands: Operands, options: Options, arguments: tuple[Any, ...]) -> bool:
+    residual = operands.residual
     return not (
-        _is_any_autocast_enabled()
+        (residual is not None and residual.dtype != operands.input.dtype)
         or options.is_unbatched(operands.input)
         or signature(operands) is None
     ) and _is_literal(arguments)

@@ -13,6 +13,7 @@ from torch.compiler import is_compiling
 from sepconv.convolution import TRANSFORMED, requires_grad
 from sepconv.recording import Call, note
 from sepconv.settings import variant_setting
+from sepconv.variants import variant_name
 
 # Device time saved, in picoseconds
 BIAS_PS = 3.0  # for each output: PyTorch adds a bias in a pass of its own
@@ -28,8 +29,7 @@ _TRANSFORMED = Call("torch", None, TRANSFORMED)
 
 def stays_with_pytorch(layer: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Decides for one call, and tells record() if the answer is yes."""
-    variant = variant_setting()  # not variant_name(), whose cache makes torch.compile warn
-    if variant and variant.strip().lower() not in ("", "auto"):
+    if variant_setting() and variant_name(None) != "auto":
         return False
     if is_compiling():
         return True  # Inductor chooses its layout by counting standard convolutions

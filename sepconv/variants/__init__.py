@@ -1,7 +1,6 @@
 """The registry of variants, and the choice among them."""
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 from sepconv.errors import UnsupportedError
@@ -36,7 +35,6 @@ def variant_name(argument: str | None) -> str:
     return _parse("variant", argument)
 
 
-@lru_cache(maxsize=64)
 def _parse(origin: str, text: str) -> str:
     name = text.strip().lower() or "auto"
     if name not in NAMES:
