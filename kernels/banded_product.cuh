@@ -5,11 +5,9 @@
 // patch lies, so the 16 may lie anywhere, and each input row serves every output row it reaches.
 #pragma once
 
-#include "axis.cuh"
+#include "box_tiling.cuh"
 
 namespace sepconv {
-
-constexpr int kWarpPatches = 16, kChunkCols = 8;
 
 template <class Config>
 class BandedProduct {

@@ -4,66 +4,25 @@
 // leave in the output's layout. Shared-memory traffic is the limit, with the tensor cores on the
 // largest filters.
 #include "banded_product.cuh"
-#include "box.cuh"
+#include "box_tiling.cuh"
 #include "epilogue.cuh"
 #include "filters.cuh"
 
 namespace sepconv {
 
 template <class Config>
-struct TensorcoreDepthwise {
+struct TensorcoreDepthwise : Boxes<Config> {
+  using Base = Boxes<Config>;
   using Value = typename Config::Value;
-  using Offset = typename Config::Offset;
+  using Input = typename Base::Input;
+  using Output = typename Base::Output;
+  using Share = typename Base::Share;
+  using Staged = typename Base::Staged;
   using Product = BandedProduct<Config>;
   using Rows = RowAxis<Config>;
-  using Input = Box<Offset, Config::kInputChannelsLast, Config::kInputGroup, Config::kInputLanes,
-                    Config::kInputIsRagged>;
-  using Output = Box<Offset, Config::kChannelsLast, Config::kOutputGroup, Config::kOutputLanes,
-                     Config::kOutputIsRagged>;
+  using Tiling = BoxTiling;
+  using Base::locate_patch, Base::locate_share;
   static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;
-
-  struct Tiling {
-    Grid boxes;
-    BoxLayout input, output;
-    Position box;                           // its outputs, but its input channels
-    Divisor patch_cols, box_images, round;  // `round` channels are computed at a time
-    int patches, images, in_channels, in_cols;
-    int lead;                  // how far a patch's window starts before its first output's column
-    int zeros;                 // the byte offset of a row of them in each slot
-    int biases, filters, end;  // byte offsets in shared memory
-  };
-
-  // The block's share of the output
-  struct Share {
-    Position first, extent;
-    int in_channel, in_channels;
-  };
-
-  // The rows of the input that are staged
-  struct StagedRows {
-    int window_top, count;  // the first patch's window starts at this one of them
-  };
-
-  // Each step finds it again, which takes fewer registers than keeping it.
-  static SEPCONV_DEVICE Share locate_share(const Call& call, const Tiling& tiling) {
-    const Position index = tiling.boxes.template locate<Config::kChannelsLast>(pinned(blockIdx.x));
-    const Position box = tiling.box;
-    const int in_channel = index.channel * box.channel;
-    const int in_channels = smaller(box.channel, tiling.in_channels - in_channel);
-    const Position first = {index.image * box.image, in_channel * Config::kMultiplier,
-                            index.row * box.row, index.col * box.col};
-    const Position extent = {smaller(box.image, tiling.images - first.image),
-                             in_channels * Config::kMultiplier,
-                             smaller(box.row, call.out_height - first.row),
-                             smaller(box.col, call.out_width - first.col)};
-    return {first, extent, in_channel, in_channels};
-  }
-
-  static SEPCONV_DEVICE Position locate_patch(const Tiling& tiling, u32 patch) {
-    const int col = tiling.patch_cols.peel(patch) * kChunkCols;
-    const int image = tiling.box_images.peel(patch);
-    return {image, 0, Rows::first_output(patch), col};
-  }
 
   static SEPCONV_DEVICE Shared<float> biases(const Tiling& tiling) { return {tiling.biases}; }
 
@@ -71,17 +30,9 @@ struct TensorcoreDepthwise {
     return Shared<Value>{tiling.filters} + channel * Product::kFilterCells;
   }
 
-  static SEPCONV_DEVICE StagedRows stage(const Call& call, const Tiling& tiling,
-                                         const Share& share) {
+  static SEPCONV_DEVICE Staged stage(const Call& call, const Tiling& tiling, const Share& share) {
     const Position first = share.first, extent = share.extent;
-    const int top = first.row * Config::kRowStride - call.pad_top;
-    const int left = first.col * Config::kColStride - tiling.lead;
-    const int bottom = top + (extent.row - 1) * Config::kRowStride +
-                       (Config::kFilterHeight - 1) * Config::kRowDilation + 1;
-    const Position corner = {first.image, share.in_channel, larger(top, 0), larger(left, 0)};
-    const int rows = larger(smaller(bottom, call.in_height) - corner.row, 0);
-    const int cols = smaller(left + tiling.in_cols, call.in_width) - corner.col;
-
+    const Staged staged = Base::locate_input(call, tiling, share);
     const auto tap_cell = [&](int channel, u32 tap) {
       return filter(tiling, channel) + (tap + tap / Config::kFilterWidth);
     };
@@ -91,21 +42,13 @@ struct TensorcoreDepthwise {
     };
     const float first_bias = bias_of(threadIdx.x);
     stage_filters<Config, Config::kTapsInFlight>(
-        call, first.channel, extent.channel, tap_cell, [&] {
-          for (int at = tiling.input.start + threadIdx.x * kVectorBytes; at < tiling.end;
-               at += blockDim.x * kVectorBytes) {
-            write_if(true, at, Bits<kVectorBytes>{});
-          }
-          __syncthreads();  // the padding is zero before the data goes between it
-          Input(tiling.input, call.input<Value>(corner).address, call.strides.input,
-                {extent.image, share.in_channels, rows, cols}, corner.col - left)
-              .start_loading();
-        });
+        call, first.channel, extent.channel, tap_cell,
+        [&] { Base::start_loading_input(call, tiling, share, staged); });
     for (int i = threadIdx.x; Config::kDepthwiseBias && i < extent.channel; i += blockDim.x) {
       (biases(tiling) + i).store(i == threadIdx.x ? first_bias : bias_of(i));
     }
     wait_for_copies();
-    return {top - corner.row, rows};
+    return staged;
   }
 
   // Where this lane's sums go. It has a pair of columns in each of two patches.
@@ -118,9 +61,7 @@ struct TensorcoreDepthwise {
     Position at = locate_patch(tiling, patch);
     const bool inside = (patch < tiling.patches) & (at.image < share.extent.image);
     at.col += threadIdx.x % 4 * 2;
-    const int offset = at.image * tiling.output.image_pitch + at.row * tiling.output.row_pitch +
-                       at.col * int(sizeof(Value));
-    return {at, offset, inside ? share.extent.row - at.row : 0};
+    return {at, Base::output_offset(tiling, at), inside ? share.extent.row - at.row : 0};
   }
 
   static SEPCONV_DEVICE Shared<Value> destination(const Tiling& tiling, int channel, Pair pair,
@@ -149,20 +90,19 @@ struct TensorcoreDepthwise {
 
   // A warp keeps to the same 16 patches in every round, so it locates them once.
   static SEPCONV_DEVICE void compute(const Call& call, const Tiling& tiling, const Share& share,
-                                     StagedRows staged) {
+                                     const Staged& staged) {
     const int lane = threadIdx.x % kWarpSize;
     u32 warp = threadIdx.x / kWarpSize;
     const int first_channel = pinned(tiling.round.peel(warp)), first_patch = warp * kWarpPatches;
     const auto patch = [&](int i) {
       return locate_patch(tiling, smaller(first_patch + i, tiling.patches - 1));
     };
-    const auto top = [&](Position at) { return staged.window_top + at.row * Config::kRowStride; };
+    const auto top = [&](Position at) { return staged.window_top(at); };
     const Position mine = patch(lane % kWarpPatches);
-    const typename Product::Window window = {
-        top(mine), staged.count,
-        mine.image * tiling.input.image_pitch + mine.col * Config::kColStride * int(sizeof(Value)),
-        tiling.input.row_pitch, tiling.zeros};
-    const Range taps = Rows::taps_inside(top(patch(0)), top(patch(kWarpPatches - 1)), staged.count);
+    const typename Product::Window window = {top(mine), staged.rows,
+                                             Base::window_origin(tiling, mine),
+                                             tiling.input.row_pitch, tiling.zeros};
+    const Range taps = Rows::taps_inside(top(patch(0)), top(patch(kWarpPatches - 1)), staged.rows);
     const Product product(window, taps, tiling.lead - call.pad_left);
     const int my_patch = first_patch + lane / 4;
     Pair pairs[2];
@@ -210,10 +150,7 @@ struct TensorcoreDepthwise {
     const Share share = locate_share(call, tiling);
     compute(call, tiling, share, stage(call, tiling, share));
     __syncthreads();  // every output is in its slot
-    const Share done = locate_share(call, tiling);
-    Output(tiling.output, call.output<Value>(done.first).address, call.strides.output, done.extent,
-           0)
-        .store();
+    Base::output_box(call, tiling, locate_share(call, tiling)).store();
   }
 };
 

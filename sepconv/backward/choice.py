@@ -8,12 +8,19 @@ from sepconv.errors import UnsupportedError
 from sepconv.layout import dense_strides
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem, View
-from sepconv.tiling.gradients import direct, flat, patch, simple
+from sepconv.tiling.gradients import direct, flat, patch, simple, tensorcore
 from sepconv.tiling.gradients.problem import Backward, Wanted, is_pixel_major
 from sepconv.tiling.gradients.splits import Split
-from sepconv.variants import choose, plans_for_any_batch
+from sepconv.variants import VARIANTS, choose, plans_for_any_batch
 
-KERNELS = (flat.KERNEL, direct.KERNEL, simple.FILTER_SUM, simple.NAIVE_INPUT, simple.NAIVE_FILTER)
+KERNELS = (
+    flat.KERNEL,
+    direct.KERNEL,
+    tensorcore.KERNEL,
+    simple.FILTER_SUM,
+    simple.NAIVE_INPUT,
+    simple.NAIVE_FILTER,
+)
 TOGETHER_TAPS = 25  # the taps and their sums then fit the registers beside a patch
 # These have a depthwise kernel of their own, which also makes the input gradient where it can.
 _APART = ("tiled", "tensorcore")
@@ -75,9 +82,18 @@ def _pays_together(backward: Backward) -> bool:
     return backward.depthwise.taps <= TOGETHER_TAPS and backward.forward.multiplier == 1
 
 
+def _takes_tensor_cores(variant: str, backward: Backward, device: DeviceLimits) -> bool:
+    return variant == "tensorcore" and not VARIANTS[variant].refusal(backward.forward, device)
+
+
 def _filter_steps(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
     reason = "filter gradients"
-    steps = _with_patches(variant, backward, device, reason) if backward.wanted.weight else []
+    steps = []
+    if backward.wanted.weight and _takes_tensor_cores(variant, backward, device):
+        split = tensorcore.plan(backward, device, tensorcore.choose_tile(backward, device))
+        steps = _summed("tensorcore", split, backward, device, reason)
+    if backward.wanted.weight and not steps:
+        steps = _with_patches(variant, backward, device, reason)
     return steps or [Step("naive", simple.plan_filter(backward), reason)]
 
 
@@ -97,9 +113,16 @@ def _with_patches(
 ) -> list[Step]:
     """Empty if the call is beyond the register kernels."""
     split = None if variant == "naive" else _plan_patches(backward, device)
+    return _summed("register", split, backward, device, reason)
+
+
+def _summed(
+    variant: str, split: Split | None, backward: Backward, device: DeviceLimits, reason: str
+) -> list[Step]:
+    """A launch, and the one that adds up its partial sums."""
     if split is None or split.plan.exceeded_limit(device):
         return []
-    steps = [Step("register", split.plan, reason, split.splits)]
+    steps = [Step(variant, split.plan, reason, split.splits)]
     if backward.wanted.weight:
         total = simple.plan_filter(backward, split.splits)
         steps.append(Step("register", total, "the sum of the filter's partial gradients"))

@@ -9,10 +9,10 @@ from dataclasses import replace
 from sepconv import matrix_product
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
+from sepconv.tiling.box_tiling import is_sequences
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.tiling.products import choice
 from sepconv.tiling.products.typical import typical
-from sepconv.tiling.tensorcore import is_sequences
 from sepconv.variants import fused, register, tensorcore
 from sepconv.variants.rivals import depthwise_us, pytorch_us
 from sepconv.variants.variant import Preference
