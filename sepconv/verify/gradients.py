@@ -74,7 +74,7 @@ def check_gradients(
             arithmetic = _arithmetic(case, forward, backward, limits.has_tensor_cores)
             _assert_values(actual, case, operands, grad.tensor, arithmetic)
             if not _hand_overs(forward):
-                _assert_parameter_strides(actual, leaves)
+                _assert_parameter_strides(actual, leaves, case)
             if arithmetic.depthwise_is_ours and "input" in actual:
                 _assert_input_layout(actual["input"], operands, grad.tensor)
     return backward
@@ -179,11 +179,17 @@ def _assert_values(
         assert_matches(values.where(excused, gradient), expected[name], f"the gradient of {name}")
 
 
-def _assert_parameter_strides(actual: Mapping[str, Tensor], leaves: Mapping[str, Tensor]) -> None:
+def _assert_parameter_strides(
+    actual: Mapping[str, Tensor], leaves: Mapping[str, Tensor], case: Case
+) -> None:
     for name in actual.keys() & {"depthwise_weight", "pointwise_weight"}:
         # Of a weight that has gaps or overlaps, this keeps the order of the strides.
-        strides = torch.empty_like(leaves[name]).stride()
-        if actual[name].stride() != strides:
+        weight = leaves[name]
+        strides = torch.empty_like(weight).stride()
+        # Even an axis of one element tells a plain parameter's layout, and DDP compares it.
+        is_plain = case.placements.get(name, Placement()).kind == "dense"
+        axes = [axis for axis, size in enumerate(weight.shape) if is_plain or size > 1]
+        if any(actual[name].stride(axis) != strides[axis] for axis in axes):
             raise AssertionError(
                 f"the gradient of {name} has strides {actual[name].stride()}, not {strides}"
             )
@@ -193,6 +199,8 @@ def _assert_input_layout(actual: Tensor, operands: Operands, grad: Tensor) -> No
     """It is dense, in the layout of the input, of the output or of the output gradient."""
     input = operands.input
     layouts = {layout_of(input), layout_of(input, operands.depthwise_weight), layout_of(grad)}
+    if input.stride(1) == 1:  # PyTorch calls some views NCHW whose channels are neighbours
+        layouts.add(torch.channels_last)
     if operands.pointwise_weight is not None:  # PyTorch lays out the intermediate's gradient
         layouts = {torch.contiguous_format, torch.channels_last}
     if not any(actual.is_contiguous(memory_format=layout) for layout in layouts):
