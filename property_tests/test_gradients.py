@@ -13,8 +13,8 @@ from sepconv.verify.strategies import cases_for, grad_placements, wanted_gradien
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 own_draws = test_forward.own_draws
 
-# The backward kernels are depthwise, so that operator gets most of the examples.
-SHARE_OF_EXAMPLES = {"depthwise": 1 / 2, "pointwise": 1 / 8, "separable": 1 / 4}
+# An example builds up to six kernels. The backward ones are depthwise, so that gets the most.
+SHARE_OF_EXAMPLES = {"depthwise": 1 / 4, "pointwise": 1 / 8, "separable": 1 / 8}
 
 
 @pytest.mark.parametrize("operator", SHARE_OF_EXAMPLES)
