@@ -14,7 +14,7 @@ from timm.layers import Conv2dSame
 from torch import nn
 
 import sepconv
-from sepconv.fusion import fuse
+from sepconv.fusion import capture, fuse
 from sepconv.runtime.source import instantiation
 from sepconv.verify.check import backend_of, tf32_set
 from tests.fusing import CHANNELS, Net, assert_matches, norm, residual_block, written_graphs
@@ -130,14 +130,23 @@ def test_half_and_autocast(model, x):
     assert graphs == [["to", "sep", "add"], ["sep"]]
 
 
-def test_sizes_vary_without_a_graph_for_each(randn, device):
+def test_sizes_vary_without_a_graph_for_each(model, randn):
+    fused = fuse(model)
+    with written_graphs() as graphs:
+        for size in range(5, 11):
+            assert_matches(fused, model, randn(size - 3, CHANNELS, size + 6, size + 9))
+    assert graphs == [["sep"]] * 2
+
+
+def test_a_model_that_pads_has_graphs_for_its_first_image_sizes(randn, device, monkeypatch):
+    monkeypatch.setattr(capture, "MAX_FIXED_SIZES", 3)
     model = nn.Sequential(Conv2dSame(8, 8, 3, 2, groups=8), norm(), nn.ReLU()).to(device).eval()
     fused = fuse(model)
     with written_graphs() as graphs:
-        for size in range(5, 17):
-            assert_matches(fused, model, randn(size - 3, 8, size, size + 3))
-    assert len(graphs) == 2
-    assert not {"pad", "batch_norm", "relu"} & set(graphs[1])
+        for size in (*range(5, 12), 5, 6):
+            assert_matches(fused, model, randn(2, 8, size, size + 4))
+    assert graphs[:3] == [["dw"]] * 3
+    assert [graph[-2:] for graph in graphs[3:]] == [["pad", "dw"]]
 
 
 def test_neither_many_graphs_nor_many_models_reach_dynamos_limit(x):

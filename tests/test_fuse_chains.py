@@ -205,6 +205,12 @@ def write_weight(m, x):
     return m.bn(m.dw(x))
 
 
+def reshape_input_in_place(m, x):
+    z = x.exp()
+    y = m.pw(m.bn(m.dw(z)))
+    return y, z.unsqueeze_(0)
+
+
 def add_wider_in_place(m, x):
     return m.pw(x).add_(x.double())
 
@@ -217,6 +223,7 @@ WRITES = {
     add_to_input: "pw iadd",
     read_before_write: "pw exp relu mul",
     write_weight: "add_ dw batch_norm",
+    reshape_input_in_place: "exp conv2d batch_norm pw unsqueeze_",
     add_wider_in_place: "pw double add_",
 }
 

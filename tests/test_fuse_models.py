@@ -69,5 +69,7 @@ def test_it_is_as_accurate_as_pytorch_at_its_default_precision(name, dtype, mode
     model, images = (it.to(dtype, memory_format=layout) for it in (model, images))
     fused = fuse(model) if mode is None else torch.compile(fuse(model), mode=mode, fullgraph=True)
     allowed = 4 * error(model(images), exact) + 2e-3
-    for _ in range(3):  # CUDA graphs warm up, record and replay
-        assert error(fused(images), exact) < allowed
+    with written_graphs() as graphs:
+        for _ in range(3):  # CUDA graphs warm up, record and replay
+            assert error(fused(images), exact) < allowed
+    assert not {"batch_norm", "add", "gelu"} & set(graphs[0])

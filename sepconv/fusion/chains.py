@@ -84,17 +84,10 @@ class _Finder:
         if read is None or self._next(pad) is not chain.output or layer.residual is pad:
             return
         input, sides = read
-        amounts = [amount for axis in sides for amount in axis]
-        if any(amounts) and layer.kind != "depthwise":
+        if any(map(any, sides)) and layer.kind != "depthwise":
             return
-        if any(isinstance(amount, Node) for amount in amounts):
-            # The operator takes plain integers, so each amount would need a graph of its own.
-            if not self._is_eager or any(map(any, layer.sides)):
-                return
-            layer.sides = sides
-        else:
-            pairs = zip(sides, layer.sides, strict=True)
-            layer.sides = tuple((a + c, b + d) for (a, b), (c, d) in pairs)
+        pairs = zip(sides, layer.sides, strict=True)
+        layer.sides = tuple((a + c, b + d) for (a, b), (c, d) in pairs)
         chain.input = input
         chain.nodes.insert(0, pad)
 

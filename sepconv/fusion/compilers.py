@@ -1,4 +1,4 @@
-"""The three ways in which Dynamo hands a graph to the rewrite."""
+"""How torch.compile hands a graph to the rewrite."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -14,11 +14,7 @@ def backend(
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """`torch.compile(model, backend="sepconv")`: our rewrite, then Inductor."""
-    return _rewrite(module, inputs, torch._TorchCompileInductorWrapper(mode, options, None))
-
-
-def eager_backend(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    return _rewrite(module, inputs, None)
+    return fuse_graph(module, inputs, torch._TorchCompileInductorWrapper(mode, options, None))
 
 
 def rewrite_current_graph(owned: Collection[int]) -> None:
@@ -30,10 +26,10 @@ def rewrite_current_graph(owned: Collection[int]) -> None:
 
     output = InstructionTranslator.current_tx().output
     compiler = output.compiler_fn
-    output.compiler_fn = lambda module, inputs: _rewrite(module, inputs, compiler, owned)
+    output.compiler_fn = lambda module, inputs: fuse_graph(module, inputs, compiler, owned)
 
 
-def _rewrite(
+def fuse_graph(
     module: GraphModule, inputs: Sequence[Any], compiler: Any, owned: Collection[int] | None = None
 ) -> Callable[..., Any]:
     from sepconv.fusion.rewrite import rewrite  # which imports Dynamo, and that takes seconds

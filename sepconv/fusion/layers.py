@@ -11,6 +11,7 @@ from sepconv.fusion.nodes import (
     arguments,
     example,
     is_image,
+    is_reshaped_in_place,
     is_static,
     is_tensor,
     operation,
@@ -20,7 +21,7 @@ from sepconv.fusion.nodes import (
 from sepconv.fusion.own_calls import is_own_call, read_own_call
 from sepconv.layout import suggests_channels_last
 from sepconv.padding import padding_of
-from sepconv.request import Options, per_axis
+from sepconv.request import Options, Sides, per_axis
 
 Kind = Literal["depthwise", "pointwise", "dense", "linear"]
 Step = tuple[Any, ...]  # the name of a function in folding.STEPS, and its arguments
@@ -36,7 +37,7 @@ class Layer:
     weight: Node
     bias: Node | None
     stride: tuple[int, ...] = (1, 1)
-    sides: tuple[tuple[Any, Any], ...] = ((0, 0), (0, 0))  # integers, or nodes that give them
+    sides: Sides = ((0, 0), (0, 0))
     dilation: tuple[int, ...] = (1, 1)
     groups: int = 1
     steps: list[Step] = field(default_factory=list)
@@ -56,7 +57,10 @@ def read_layers(node: Node) -> tuple[Node, list[Layer]] | None:
     name = operation(node)
     if not (is_own_call(node) or name == "linear" or name in _CONVOLUTION_AXES):
         return None
-    if not all(map(is_tensor, (node, *node.all_input_nodes))) or not _may_replace(node):
+    involved = (node, *node.all_input_nodes)
+    if not all(is_tensor(it) and not is_reshaped_in_place(it) for it in involved):
+        return None
+    if not _may_replace(node):
         return None
     if name is None:
         input, layers = _own_layers(node)

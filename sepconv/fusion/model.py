@@ -1,22 +1,17 @@
 """fuse(), and the module that it returns."""
 
 import copy
-import itertools
 import weakref
-from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from sepconv.convolution import is_in_dispatch_mode, is_transforming
-from sepconv.fusion.compilers import eager_backend, rewrite_current_graph
+from sepconv.fusion.capture import Capture, with_own_code
+from sepconv.fusion.compilers import rewrite_current_graph
 
-# Graphs for one function. Dynamo's own 8 would not cover a few types, layouts and sizes.
-MAX_GRAPHS = 64
-
-_serials = itertools.count()
 _living: "weakref.WeakSet[FusedModel]" = weakref.WeakSet()
 
 
@@ -52,8 +47,8 @@ class FusedModel(nn.Module):
         self.__dict__["_unfused"] = model
         for name in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             self.__dict__[name] = model.__dict__[name]
-        self.forward = MethodType(_with_own_code(FusedModel.forward), self)  # type: ignore[method-assign]
-        self._captured = torch.compile(_with_own_code(_call), backend=eager_backend)
+        self.forward = MethodType(with_own_code(FusedModel.forward), self)  # type: ignore[method-assign]
+        self._capture = Capture(model)
         _living.add(self)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -63,8 +58,7 @@ class FusedModel(nn.Module):
             return self._unfused(*args, **kwargs)
         if torch.compiler.is_compiling() or is_transforming() or is_in_dispatch_mode():
             return self._unfused(*args, **kwargs)
-        with torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS):
-            return self._captured(self._unfused, *args, **kwargs)
+        return self._capture.run(args, kwargs)
 
     def refold(self) -> None:
         """Takes in an edit that PyTorch does not track: one made through `.data` or NumPy."""
@@ -110,16 +104,6 @@ def _copy(model: nn.Module) -> nn.Module:
             if isinstance(value, Tensor) and not value.is_leaf
         }
         return copy.deepcopy(model, computed)
-
-
-def _call(model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    return model(*args, **kwargs)
-
-
-def _with_own_code(function: Any) -> Callable[..., Any]:
-    """Dynamo counts graphs by code object, and remembers which sizes varied by its name."""
-    code = function.__code__.replace(co_name=f"{function.__name__}_{next(_serials)}")
-    return FunctionType(code, function.__globals__)
 
 
 def _ask_for_rewrite() -> None:

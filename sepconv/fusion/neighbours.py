@@ -7,7 +7,15 @@ import torch.nn.functional as F
 from torch.fx import Node
 
 from sepconv.fusion.layers import Step
-from sepconv.fusion.nodes import arguments, example, is_tensor, operation, shape, traced
+from sepconv.fusion.nodes import (
+    arguments,
+    example,
+    is_reshaped_in_place,
+    is_tensor,
+    operation,
+    shape,
+)
+from sepconv.request import Sides
 
 _BOUNDED = {(0, 6): "relu6", (0, None): "relu"}
 
@@ -56,6 +64,8 @@ def read_residual(node: Node, value: Node) -> Node | None:
     other = _other_operand(node, value)
     if operation(node) != "add" or not isinstance(other, Node) or not is_tensor(other):
         return None
+    if is_reshaped_in_place(other):
+        return None
     mine, theirs = example(value), example(other)
     return other if (mine.dtype, mine.device) == (theirs.dtype, theirs.device) else None
 
@@ -68,7 +78,7 @@ def read_permutation(node: Node) -> tuple[int, ...] | None:
     return tuple(axis % len(axes) for axis in axes) if is_literal else None
 
 
-def read_zero_padding(node: Node, axes: int) -> tuple[Node, tuple[tuple[Any, Any], ...]] | None:
+def read_zero_padding(node: Node, axes: int) -> tuple[Node, Sides] | None:
     """The input of an F.pad of the last axes, and (before, after) for each."""
     given = arguments(node, "input", "pad", mode="constant", value=None)
     if operation(node) != "pad" or given is None or not isinstance(given["pad"], (tuple, list)):
@@ -76,15 +86,10 @@ def read_zero_padding(node: Node, axes: int) -> tuple[Node, tuple[tuple[Any, Any
     amounts = [*given["pad"], *[0] * (2 * axes - len(given["pad"]))]
     if given["mode"] != "constant" or given["value"] not in (None, 0) or len(amounts) > 2 * axes:
         return None
-    if not all(map(_is_never_negative, amounts)) or 0 in shape(given["input"]):
+    # A negative amount crops, and one that follows a varying size is not a plain integer.
+    if not all(type(it) is int and it >= 0 for it in amounts) or 0 in shape(given["input"]):
         return None
     return given["input"], tuple(zip(amounts[-2::-2], amounts[::-2], strict=True))
-
-
-def _is_never_negative(amount: object) -> bool:
-    """A negative amount crops. Dynamo guards the answer for one that depends on a size."""
-    number = example(amount)
-    return type(traced(number)) is int and bool(number >= 0)
 
 
 def _other_operand(node: Node, value: Node) -> Node | float | None:

@@ -30,11 +30,16 @@ def is_tensor(value: object) -> bool:
 
 
 def shape(value: object) -> tuple[int, ...]:
-    return tuple(map(traced, example(value).shape))
+    return tuple(map(_traced, example(value).shape))
 
 
 def strides(value: object) -> tuple[int, ...]:
-    return tuple(map(traced, example(value).stride()))
+    return tuple(map(_traced, example(value).stride()))
+
+
+def is_reshaped_in_place(node: Node) -> bool:
+    """Then its example has the later shape, not the one that earlier readers saw."""
+    return any(operation(user) in _RESHAPERS for user in node.users)
 
 
 def is_static(node: Node) -> bool:
@@ -91,10 +96,11 @@ def only_user(node: Node) -> Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
 
 
-def traced(size: Any) -> Any:
+def _traced(size: Any) -> Any:
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
+_RESHAPERS = {"squeeze_", "unsqueeze_", "transpose_", "t_", "resize_", "as_strided_", "set_"}
 _MODULES = {
     *("torch", "torch.functional", "torch.nn.functional", "torch._C._nn", "torch._C._linalg"),
     *("_operator", "builtins", "math"),

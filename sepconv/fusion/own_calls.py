@@ -7,7 +7,6 @@ from torch.fx import Graph, Node, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
 from sepconv import custom_op, functional
-from sepconv.padding import read_padding
 from sepconv.request import Operands, Options
 
 
@@ -31,7 +30,6 @@ def write_operator_call(graph: Graph, nodes: Any, options: Options, variant: str
     """For a graph that will be traced again, where our functions would call PyTorch's."""
     tracer = GraphAppendingTracer(graph)
     proxies = [node and Proxy(node, tracer) for node in nodes]
-    options = options._replace(padding=read_padding(options.padding, options.axes))
     output: Any = custom_op.call_operator(proxies, options, variant)
     return output.node  # type: ignore[no-any-return]
 

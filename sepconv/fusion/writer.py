@@ -21,7 +21,7 @@ class Writer:
             self._values[old] = self._input(old.name, old)
             self._values[old].meta = dict(old.meta)
         else:
-            read = self.value if takes_any_layout else self.as_traced
+            read = self._values.__getitem__ if takes_any_layout else self.as_traced
             self._values[old] = self.main.node_copy(old, read)
 
     def replace(self, old: Node, new: Node) -> None:
@@ -29,9 +29,6 @@ class Writer:
         self._values[old], new.meta = new, dict(old.meta)
         if old in self.relaid:
             self._layouts[old, torch.channels_last] = new
-
-    def value(self, old: Node) -> Node:
-        return self._values[old]
 
     def drop_unused(self, constants: set[Node]) -> None:
         for old, new in reversed(self._values.items()):
@@ -43,7 +40,7 @@ class Writer:
         """The value in the layout that the model gave it."""
         if old in self.relaid:
             return self._in_layout(old, torch.contiguous_format)
-        return self.value(old)
+        return self._values[old]
 
     def in_channels_last(self, old: Node) -> Node:
         return self._in_layout(old, torch.channels_last)
@@ -73,7 +70,7 @@ class Writer:
     def _in_layout(self, old: Node, layout: torch.memory_format) -> Node:
         if (old, layout) not in self._layouts:
             copy = self.main.call_method(
-                "contiguous", (self.value(old),), {"memory_format": layout}
+                "contiguous", (self._values[old],), {"memory_format": layout}
             )
             self._layouts[old, layout] = copy
         return self._layouts[old, layout]
