@@ -1,10 +1,11 @@
 """Tests run on the GPU if there is one, and on the emulator otherwise."""
 
 import os
+import zlib
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 
 from sepconv.verify.storage import GUARD_ELEMENTS
 
@@ -59,3 +60,11 @@ def device():
 @pytest.fixture(scope="session")
 def guard(request):
     return 0 if request.config.getoption("no_guards") else GUARD_ELEMENTS
+
+
+@pytest.fixture
+def own_draws(request):
+    """Seeded runs would give every parametrisation of a test the same cases."""
+    if not settings().derandomize:
+        return lambda test: test
+    return seed(zlib.crc32(request.node.name.encode()))

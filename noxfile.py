@@ -42,8 +42,8 @@ def sanitize(session: nox.Session, tool: str) -> None:
         "--show-backtrace=device",
         # Without a gap, an overrun lands unseen in the next allocation.
         *(["--padding=4096"] if tool == "memcheck" else []),
-        "--kernel-name=regex=_(depthwise|pointwise|separable)",
-        *(*PYTEST, "property_tests/test_forward.py", "-k", "every_kernel", "--no-guards"),
+        "--kernel-name=regex=_(depthwise|pointwise|separable|gradient)",
+        *(*PYTEST, "property_tests", "-k", "every_kernel", "--no-guards"),
         *session.posargs,
         env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
         external=True,

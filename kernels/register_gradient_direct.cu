@@ -22,7 +22,7 @@ struct RegisterGradientDirect {
     Grid patches;  // of one channel
     Strides input_gradient;
     Divisor slabs;
-    int block_patches;
+    int block_patches, step, length;
   };
 
   static SEPCONV_DEVICE Shared<float> staged_tap(int channel, int tap) {
@@ -47,10 +47,10 @@ struct RegisterGradientDirect {
     const int in_channel = u32(out_channel) / Config::kMultiplier;
     const u32 first = split * tiling.block_patches;
     const u32 end =
-        place < channels ? smaller(first + tiling.block_patches, u32(tiling.patches.count)) : 0;
+        place < channels ? smaller(first + tiling.length, u32(tiling.patches.count)) : 0;
     Sums filter;
 #pragma unroll 1
-    for (u32 index = first + threadIdx.x / kSlabThreads; index < end; index += members) {
+    for (u32 index = first + threadIdx.x / kSlabThreads; index < end; index += tiling.step) {
       u32 rest = index;
       const int col = Inputs::first_col(tiling.patches.cols.peel(rest));
       const int row = Inputs::first_row(tiling.patches.rows.peel(rest)), image = rest;

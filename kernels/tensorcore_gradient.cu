@@ -142,6 +142,18 @@ struct TensorcoreGradient : Boxes<Config> {
     }
   }
 
+  // Each box is a split of its channels.
+  static SEPCONV_DEVICE Global<float> partial_sums(const Call& call, const Tiling& tiling,
+                                                   int channel) {
+    const Position box = Base::locate_box(tiling);
+    const u32 split =
+        (box.image * tiling.boxes.rows.value + box.row) * tiling.boxes.cols.value + box.col;
+    const int first_channel = box.channel * tiling.box.channel * Config::kMultiplier;
+    const i64 filter = i64(split) * call.out_channels + (first_channel + channel);
+    return Global<float>{call.data.partial_sums} +
+           filter * (kHeight * kWidth + Config::kBiasGradient);
+  }
+
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     // Stage
     const Share share = Base::locate_share(call, tiling);
@@ -151,13 +163,7 @@ struct TensorcoreGradient : Boxes<Config> {
     wait_for_copies();
     __syncthreads();  // both boxes are complete
 
-    // Compute. Each box is a split of its channels.
-    const Position box = Base::locate_box(tiling);
-    const i64 split =
-        (i64(box.image) * tiling.boxes.rows.value + box.row) * tiling.boxes.cols.value + box.col;
-    constexpr int kCells = kHeight * kWidth + Config::kBiasGradient;
-    const auto partials = Global<float>{call.data.partial_sums} +
-                          (split * call.out_channels + share.first.channel) * kCells;
+    // Compute
 #pragma unroll 1
     for (u32 unit = threadIdx.x / kWarpSize; unit < tiling.round.value * kTapBlocks;
          unit += blockDim.x / kWarpSize) {
@@ -170,7 +176,7 @@ struct TensorcoreGradient : Boxes<Config> {
       for (int patch = 0; patch < tiling.patches; patch += kWarpPatches) {
         add_patches(tiling, share, staged, channel, first_tap, patch, sums);
       }
-      store_diagonals(call, tiling, first_tap, sums, partials + channel * kCells);
+      store_diagonals(call, tiling, first_tap, sums, partial_sums(call, tiling, channel));
     }
   }
 };

@@ -1,9 +1,7 @@
 """Every variant against a float64 convolution, on drawn cases."""
 
-import zlib
-
 import pytest
-from hypothesis import given, seed, settings
+from hypothesis import given, settings
 
 from sepconv.tiling.products.launch import HOPPER_PATHS, TENSOR_CORE_PATHS
 from sepconv.variants import NAMES, VARIANTS
@@ -25,14 +23,6 @@ EVERY_PATH = [
     for kernel in kernels
     for path in (None, *kernel.paths)
 ]
-
-
-@pytest.fixture
-def own_draws(request):
-    """Seeded runs would give every parametrisation of a test the same cases."""
-    if not settings().derandomize:
-        return lambda test: test
-    return seed(zlib.crc32(request.node.name.encode()))
 
 
 @pytest.mark.parametrize("operator", ["depthwise", "pointwise", "separable"])

@@ -4,14 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from property_tests import test_forward
 from sepconv.variants import NAMES
 from sepconv.verify.check import backend_of
 from sepconv.verify.gradients import check_gradients
 from sepconv.verify.strategies import cases_for, grad_placements, wanted_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
-own_draws = test_forward.own_draws
 
 # An example builds up to six kernels. The backward ones are depthwise, so that gets the most.
 SHARE_OF_EXAMPLES = {"depthwise": 1 / 4, "pointwise": 1 / 8, "separable": 1 / 8}

@@ -8,6 +8,8 @@ from dataclasses import replace
 import pytest
 
 from sepconv import BuildError
+from sepconv.backward.choice import KERNELS as BACKWARD_KERNELS
+from sepconv.backward.choice import plans_of as backward_plans
 from sepconv.bench.workloads import CONFIGS, Workload, load_workloads, select_workloads
 from sepconv.plan import DeviceLimits
 from sepconv.request import Options
@@ -31,22 +33,40 @@ def spilled_bytes(source, architecture):
 
 def assert_compile(variant, architecture, workloads, configs):
     """Returns the kernels that were built."""
+
+    def plan(problem, device):
+        applies = problem.operator in variant.kernels and not variant.refusal(problem, device)
+        return [variant.plan(problem, device)] if applies else []
+
+    return assert_plans_compile(plan, architecture, workloads, configs)
+
+
+def assert_plans_compile(plans_of, architecture, workloads, configs):
     if architecture not in nvrtc.architectures():
         pytest.skip(f"this NVRTC does not know sm_{architecture}")
     shared = 1024 * SHARED[architecture]
     device = DeviceLimits(architecture, 100, shared - 1024, shared)
     builds = {}
     for workload, config in itertools.product(workloads, configs):
-        problem = workload.problem(config, device.has_tensor_cores)
-        if problem.operator in variant.kernels and not variant.refusal(problem, device):
-            plan = variant.plan(problem, device)
+        for plan in plans_of(workload.problem(config, device.has_tensor_cores), device):
             builds[instantiation(plan)] = (plan.kernel, f"{workload.name} {config}")
     spills = {
-        label: (kernel, spilled_bytes(text, architecture))
+        (label, kernel.name): size
         for text, (kernel, label) in builds.items()
+        if (size := spilled_bytes(text, architecture)) and kernel.tuned
     }
-    assert not {label: size for label, (kernel, size) in spills.items() if size and kernel.tuned}
+    assert not spills
     return {kernel for kernel, _ in builds.values()}
+
+
+def gradient_plans(*variants):
+    def plans_of(problem, device):
+        if problem.operator != "depthwise":
+            return []
+        plans = [it for name in variants for it in backward_plans(name, problem, device)]
+        return [plan for plan in plans if plan.kernel in BACKWARD_KERNELS]
+
+    return plans_of
 
 
 @pytest.mark.parametrize("architecture", SHARED)
@@ -70,6 +90,20 @@ def test_every_kernel_on_every_architecture(variant, architecture, request):
 )
 def test_every_workload_on_the_h100(variant, config):
     assert assert_compile(VARIANTS[variant], 90, load_workloads(), [config])
+
+
+@pytest.mark.parametrize("architecture", SHARED)
+def test_every_backward_kernel_on_every_architecture(architecture):
+    plans_of, layers = gradient_plans("naive", "register", "tensorcore"), ["mobilenetv2_14"]
+    built = assert_plans_compile(
+        plans_of, architecture, select_workloads(layers), SAMPLE_CONFIGS[::2]
+    )
+    assert built == {it for it in BACKWARD_KERNELS if architecture >= 80 or "tensor" not in it.name}
+
+
+@pytest.mark.parametrize("config", SAMPLE_CONFIGS[::2])
+def test_every_workloads_backward_on_the_h100(config):
+    assert assert_plans_compile(gradient_plans("auto"), 90, load_workloads(), [config])
 
 
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 12), (5, 12), (7, 9)])
@@ -121,6 +155,7 @@ def test_every_kernel_file_belongs_to_a_variant():
     used = {
         kernel.file for it in VARIANTS.values() for kernel in itertools.chain(*it.kernels.values())
     }
+    used |= {kernel.file for kernel in BACKWARD_KERNELS}
     assert used == {name for name in kernel_files() if name.endswith(".cu")}
 
 

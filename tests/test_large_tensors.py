@@ -8,6 +8,7 @@ from sepconv.request import Operands, Options
 from sepconv.variants import VARIANTS
 from sepconv.verify.cases import Case, call_public_function
 from sepconv.verify.check import check_case
+from sepconv.verify.gradients import check_gradients
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
 from sepconv.verify.storage import Placement
 
@@ -89,3 +90,38 @@ def test_a_small_view_with_a_huge_pitch(variant):
     assert torch.equal(
         actual, sepconv.separable_conv2d(input.contiguous(), *weights, padding=1, variant=variant)
     )
+
+
+@pytest.mark.parametrize("variant", ["naive", "register", "tensorcore"])
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("shape", [(65536, 1, 3, 3), (1, 65536, 3, 3)])
+def test_gradients_past_the_grid_limits(shape, variant, dtype, channels_last, device):
+    placements = {"input": Placement(channels_last)}
+    check_gradients(Case("depthwise", shape, dtype=dtype, placements=placements), variant, device)
+
+
+@pytest.mark.parametrize("variant", ["register", "tensorcore"])
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ((1, 2, 32800, 32800), torch.contiguous_format),
+        ((2100, 4, 512, 512), torch.contiguous_format),
+        ((525, 64, 256, 256), torch.channels_last),
+    ],
+)
+def test_gradients_of_more_than_2_to_the_31_elements(shape, layout, variant):
+    """The output's gradient is zero but for its last rows, so a strip gives the whole answer."""
+    input = torch.empty(shape, dtype=torch.float16, device="cuda", memory_format=layout)
+    input, weight = input.random_(-1, 2), halves(shape[1], 1, 3, 3).round()
+    leaves = input.requires_grad_(), weight.requires_grad_()
+    output = sepconv.depthwise_conv2d(*leaves, padding=1, variant=variant)
+    grad = torch.zeros_like(output)
+    grad[-1, :, -4:].random_(-1, 2)
+    grad_input, grad_weight = torch.autograd.grad(output, leaves, grad)
+
+    strip = [it.detach().double().requires_grad_() for it in (input[-1:, :, -8:], weight)]
+    exact = torch.conv2d(*strip, padding=1, groups=shape[1])
+    expected = torch.autograd.grad(exact, strip, grad[-1:, :, -8:].double())
+    assert torch.equal(grad_input[-1:, :, -8:], expected[0].half())
+    assert torch.equal(grad_weight, expected[1].half())
+    assert not grad_input[0, :, :8].any()

@@ -11,7 +11,9 @@ from sepconv.problem import Problem, View
 from sepconv.tiling.gradients import direct, flat, patch, simple, tensorcore
 from sepconv.tiling.gradients.problem import Backward, Wanted, is_pixel_major
 from sepconv.tiling.gradients.splits import Split
+from sepconv.tiling.patch import MANY_TAPS
 from sepconv.variants import VARIANTS, choose, plans_for_any_batch
+from sepconv.variants.auto import BANDED_WIDTH
 
 KERNELS = (
     flat.KERNEL,
@@ -21,7 +23,10 @@ KERNELS = (
     simple.NAIVE_INPUT,
     simple.NAIVE_FILTER,
 )
-TOGETHER_TAPS = 25  # the taps and their sums then fit the registers beside a patch
+# Up to here the taps and their sums fit the registers beside a patch: in 16 bits, which have the
+# tensor cores for larger filters, and in float32.
+TOGETHER_TAPS = (25, 31)
+STRIDED_TOGETHER_TAPS = 49
 # These have a depthwise kernel of their own, which also makes the input gradient where it can.
 _APART = ("tiled", "tensorcore")
 
@@ -79,18 +84,29 @@ def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:
 
 
 def _pays_together(backward: Backward) -> bool:
-    return backward.depthwise.taps <= TOGETHER_TAPS and backward.forward.multiplier == 1
+    """Whether one launch for both gradients is faster than one for each."""
+    most = TOGETHER_TAPS[backward.forward.element_bytes > 2]
+    if _is_strided(backward):
+        most = STRIDED_TOGETHER_TAPS
+    return backward.depthwise.taps <= most and backward.forward.multiplier == 1
+
+
+def _is_strided(backward: Backward) -> bool:
+    return max(backward.depthwise.rows.stride, backward.depthwise.cols.stride) > 1
 
 
 def _takes_tensor_cores(variant: str, backward: Backward, device: DeviceLimits) -> bool:
-    return variant == "tensorcore" and not VARIANTS[variant].refusal(backward.forward, device)
+    stage = backward.depthwise
+    pays = stage.taps > MANY_TAPS and stage.cols.taps >= BANDED_WIDTH and not _is_strided(backward)
+    is_asked = variant == "tensorcore" or (variant == "auto" and pays)
+    return is_asked and not VARIANTS["tensorcore"].refusal(backward.forward, device)
 
 
 def _filter_steps(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
     reason = "filter gradients"
     steps = []
     if backward.wanted.weight and _takes_tensor_cores(variant, backward, device):
-        split = tensorcore.plan(backward, device, tensorcore.choose_tile(backward, device))
+        split = tensorcore.plan(backward, device, tensorcore.choose_tile(backward))
         steps = _summed("tensorcore", split, backward, device, reason)
     if backward.wanted.weight and not steps:
         steps = _with_patches(variant, backward, device, reason)

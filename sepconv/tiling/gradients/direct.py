@@ -1,16 +1,25 @@
 """Launches of kernels/register_gradient_direct.cu."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from sepconv.arguments import MAX_AXIS, pack_call, pack_divisor, pack_grid, pack_ints, pack_strides
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.tiling.arithmetic import SECTOR_BYTES, WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.axis import fit_length, is_dilated
 from sepconv.tiling.gradients import patch as patches
-from sepconv.tiling.gradients.patch import GradientPatch, apply_patch, max_lanes
+from sepconv.tiling.gradients.patch import (
+    THREADS,
+    GradientPatch,
+    apply_patch,
+    count_resident,
+    max_lanes,
+    patch_of,
+)
 from sepconv.tiling.gradients.problem import Backward
 from sepconv.tiling.gradients.splits import Split, count_splits
-from sepconv.tiling.patch import column_pitch
+from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, column_pitch
 
 KERNEL = Kernel(
     "register_gradient_direct",
@@ -21,12 +30,15 @@ KERNEL = Kernel(
 )
 
 
+FEW_PIXELS = 64  # a plane this small leaves few splits within the workspace, so blocks are larger
+SPARE_REGISTERS = 32
+
+
 class Tile(NamedTuple):
     patch: GradientPatch
     threads: int
     resident: int  # blocks on a multiprocessor, which bounds the registers
-    waves: float = 1
-    slab_threads: int = WARP_SIZE
+    interleaves: bool = False
 
 
 def applies(backward: Backward) -> bool:
@@ -35,12 +47,49 @@ def applies(backward: Backward) -> bool:
     return batch * stage.rows.padded_size * stage.cols.padded_size <= 2 * MAX_AXIS - 2**16
 
 
+def choose_patch(backward: Backward) -> GradientPatch:
+    rows, cols, taps = backward.depthwise.rows, backward.depthwise.cols, backward.depthwise.taps
+    patch, is_half = partial(patch_of, backward), backward.forward.element_bytes == 2
+    if not backward.channels_last:
+        # Threads read side by side, so a patch wider than a vector would scatter each load.
+        return patch(1 if rows.taps == 1 else 3 * rows.stride, 4, vector=4)
+
+    # Two channels fill a 32-bit access in the 16-bit types, but they double the registers.
+    lanes = min(2, max_lanes(backward)) if taps <= (MANY_TAPS if is_half else FEW_TAPS) else 1
+    if max(rows.stride, cols.stride) > 1:
+        if rows.taps == 1:
+            return patch(1, 8, lanes=lanes)
+        if taps > MANY_TAPS:
+            return patch(8, 4 if backward.wanted.input else 8)
+        return patch(8, 2, lanes=lanes) if is_half and lanes > 1 else patch(8, 4)
+    if rows.taps == 1 and cols.taps > 1:
+        return patch(1, 16, lanes=lanes if taps <= FEW_TAPS else 1)
+    if cols.taps == 1 and rows.taps > FEW_TAPS:
+        return patch(16, 1)
+    if is_dilated(rows) or is_dilated(cols):
+        return patch(3, 3, lanes=lanes) if lanes > 1 else patch(fit_length(rows, (3,)), 3)
+    if wide := patches.wide_filter_patch(backward, may_be_wide=True):
+        return wide
+    if taps <= FEW_TAPS:
+        return (
+            patch(7, 2, lanes=lanes) if is_half and lanes > 1 else patch(4, 4 // lanes, lanes=lanes)
+        )
+    if backward.wanted.input and backward.wanted.weight:
+        return patch(fit_length(rows, (4, 7)), 4)
+    return patch(7, 7) if max(rows.size, cols.size) <= 7 else patch(7, 4)
+
+
 def choose_tile(backward: Backward, device: DeviceLimits) -> Tile:
-    lanes = min(2, max_lanes(backward)) if backward.depthwise.taps <= 9 else 1
-    rows, cols = (
-        ceil_div(4, it.stride) for it in (backward.depthwise.rows, backward.depthwise.cols)
+    patch = choose_patch(backward)
+    # The window of a large filter is loaded far ahead of its use.
+    is_large = (
+        backward.depthwise.taps > MANY_TAPS and backward.wanted.input and backward.wanted.weight
     )
-    return Tile(GradientPatch(rows, cols, lanes), 128, 2)
+    spare = SPARE_REGISTERS * (1 + is_large)
+    resident = count_resident(backward, device, apply_patch(backward, patch), spare)
+    if resident == 4 and math.prod(backward.forward.input.shape[2:]) <= FEW_PIXELS:
+        return Tile(patch, 2 * THREADS, 2)
+    return Tile(patch, THREADS, resident)
 
 
 def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
@@ -50,7 +99,7 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
     slabs, members = ceil_div(channels, slab_threads * cells.lanes), tile.threads // slab_threads
     grid = (forward.input.shape[0], 1, cells.rows.patches(), cells.cols.patches())
     passes, blocks_each = ceil_div(math.prod(grid), members), slabs * cells.tap_blocks
-    splits = count_splits(backward, device, passes, blocks_each, tile.resident * tile.waves)
+    splits = count_splits(backward, device, passes, blocks_each, tile.resident)
 
     # An odd pitch spreads the staging of filters over the banks.
     tap_pitch = (slab_threads * (1 if wanted.weight else forward.multiplier) | 1) * cells.lanes
@@ -70,7 +119,15 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
         blocks=blocks_each * splits,
         threads=members * slab_threads,
         shared_bytes=max(taps_bytes, cells.sum_bytes(backward, members * slab_threads)),
-        arguments=pack_call(forward) + tiling + pack_ints(ceil_div(passes, splits) * members),
+        arguments=pack_call(forward)
+        + tiling
+        + (
+            pack_ints(members, members * splits, math.prod(grid))
+            if tile.interleaves
+            else pack_ints(
+                ceil_div(passes, splits) * members, members, ceil_div(passes, splits) * members
+            )
+        ),
         paths=patches.patch_paths(backward, cells, splits)
         | paths_taken(channel_vectors=cells.lanes > 1, several_slabs=slabs > 1),
         tile=f"patch {tile.patch}",
@@ -83,6 +140,6 @@ def _slab_threads(backward: Backward, tile: Tile, channels: int) -> int:
     """An even share of the channels, in whole sectors of memory where it can be."""
     if not backward.channels_last:
         return 1
-    threads, most = channels // tile.patch.lanes, tile.slab_threads
+    threads, most = channels // tile.patch.lanes, WARP_SIZE
     sector = SECTOR_BYTES // (backward.forward.element_bytes * tile.patch.lanes)
     return min(threads, most, round_up(even_share(threads, most), sector))

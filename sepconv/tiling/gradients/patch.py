@@ -4,13 +4,15 @@ import math
 from typing import NamedTuple
 
 from sepconv.arguments import MAX_AXIS, filter_constants, geometry_constants
-from sepconv.plan import Constants, paths_taken
-from sepconv.problem import Axis
+from sepconv.plan import Constants, DeviceLimits, paths_taken
+from sepconv.problem import Axis, View
 from sepconv.tiling.arithmetic import ceil_div, even_share, round_up
 from sepconv.tiling.axis import MAX_SHARING_DILATION, count_patches
 from sepconv.tiling.gradients.problem import INPUT_GRADIENT, PARTIAL_SUMS, Backward
 from sepconv.tiling.patch import MAX_BLOCK_SPAN, MAX_BLOCK_TAPS, MAX_VECTOR, column_pitch
 
+THREADS = 128
+OTHER_GPU_REGISTERS = 40  # their compilers need more for the same patch
 MAX_STRIDE = 8  # a patch holds a stride of inputs on each axis at least
 MAX_UNROLLED_TAPS = 1024  # an input gradient takes the whole filter at once
 PATHS = (
@@ -28,6 +30,26 @@ class GradientPatch(NamedTuple):
 
     def __str__(self) -> str:
         return "{}x{}x{} in {}s, {} taps".format(*self)
+
+
+def patch_of(backward: Backward, rows: int, cols: int, **others: int) -> GradientPatch:
+    """The patch of about this many inputs."""
+    stage = backward.depthwise
+    strides = max(1, rows // stage.rows.stride), max(1, cols // stage.cols.stride)
+    return GradientPatch(*strides, **others)
+
+
+def wide_filter_patch(backward: Backward, may_be_wide: bool) -> GradientPatch | None:
+    """Few rows of such a filter fit the registers, so it is width that reuses the window."""
+    cols = backward.depthwise.cols
+    if cols.taps <= 7 or backward.depthwise.rows.taps == 1 or backward.wanted.input:
+        return None
+    if cols.taps <= 15:
+        return patch_of(backward, 2, 14, vector=2, max_taps=45)
+    is_wide = may_be_wide and -cols.size % 28 < 14 < cols.size
+    if is_wide or not backward.channels_last:
+        return patch_of(backward, 1, 28 if is_wide else 14, vector=4, max_taps=32)
+    return patch_of(backward, 2, 14, max_taps=32)
 
 
 class Cover(NamedTuple):
@@ -78,6 +100,10 @@ class Cells(NamedTuple):
     def tap_blocks(self) -> int:
         return self.rows.blocks * self.cols.blocks
 
+    def vector_of(self, view: View, backward: Backward) -> int:
+        """The columns in one access to the input or to its gradient."""
+        return math.gcd(self.vector, view.vector_along(3, backward.forward.element_bytes))
+
     def sum_bytes(self, backward: Backward, threads: int) -> int:
         """The shared memory in which a block adds up its threads' sums."""
         sums = (self.rows.taps * self.cols.taps + backward.wanted.bias) * self.lanes
@@ -124,6 +150,19 @@ def apply_patch(backward: Backward, patch: GradientPatch) -> Cells:
     )
 
 
+def count_resident(backward: Backward, device: DeviceLimits, cells: Cells, spare: int) -> int:
+    """The most blocks of THREADS whose share of the registers holds a patch and `spare` more.
+
+    The factors are fitted to the builds that did not spill. A stride keeps fewer values live.
+    """
+    wanted, taps = backward.wanted, cells.rows.taps * cells.cols.taps
+    stride = math.sqrt(cells.rows.axis.stride * cells.cols.axis.stride)
+    held = taps * (1.25 * wanted.weight + 1.5 * wanted.input / stride)
+    held += cells.rows.inputs * cells.cols.inputs * (wanted.weight + wanted.input / 2) / stride**0.5
+    needed = held * cells.lanes + spare + (0 if device.is_hopper else OTHER_GPU_REGISTERS)
+    return 4 if needed <= 128 else 3 if needed <= 168 else 2
+
+
 def _least_block(axis: Axis) -> int:
     """Every block of taps must meet the stride in the same phase."""
     return min(axis.taps, axis.stride // math.gcd(axis.stride, axis.dilation))
@@ -136,10 +175,6 @@ def _block_taps(axis: Axis, most: int) -> int:
 def patch_constants(backward: Backward, cells: Cells) -> Constants:
     forward, wanted, rows, cols = backward.forward, backward.wanted, cells.rows, cells.cols
     (above, below), (left, right) = rows.known_padding(), cols.known_padding()
-    input_vector, store_vector = (
-        math.gcd(cells.vector, view.vector_along(3, forward.element_bytes))
-        for view in (forward.input, backward.input_gradient)
-    )
     return (geometry_constants(forward) | filter_constants(forward)) | {
         "kInputGradient": wanted.input,
         "kFilterGradient": wanted.weight,
@@ -159,10 +194,10 @@ def patch_constants(backward: Backward, cells: Cells) -> Constants:
         "kPaddingLeft": left,
         "kPaddingRight": right,
         "kColPitch": column_pitch(forward.input),
-        "kInputVector": input_vector,
+        "kInputVector": cells.vector_of(forward.input, backward),
         "kLoadVector": cells.load_vector,
         "kLoadLead": cols.lead % cells.load_vector,
-        "kStoreVector": store_vector,
+        "kStoreVector": cells.vector_of(backward.input_gradient, backward),
     }
 
 

@@ -9,6 +9,9 @@ from sepconv.tiling.gradients.problem import Backward
 # Partial sums as a share of the input and the output. They are freed before a separate input
 # gradient is allocated, and then cost only traffic.
 WORKSPACE_SHARE, BRIEF_WORKSPACE_SHARE = 0.04, 0.125
+MAX_WAVES = 4
+BLOCK_STEPS = 1  # what a block's start and its sum cost, in steps
+TAIL_SHARE = 0.15  # of a block's time; blocks drift apart, and the last ones run alone
 
 
 class Split(NamedTuple):
@@ -17,13 +20,19 @@ class Split(NamedTuple):
 
 
 def count_splits(
-    backward: Backward, device: DeviceLimits, steps: int, blocks_each: int, resident: float
+    backward: Backward, device: DeviceLimits, steps: int, blocks_each: int, resident: int
 ) -> int:
     """`steps` are shared out. Each split takes `blocks_each`, and a multiprocessor `resident`."""
-    most = max(1, int(resident * device.multiprocessors) // blocks_each)
+    wave, most = resident * device.multiprocessors, steps
     if backward.wanted.weight:
         share = WORKSPACE_SHARE if backward.wanted.input else BRIEF_WORKSPACE_SHARE
-        most = min(
-            most, max(1, int(share * backward.forward.bytes_moved) // (4 * backward.filter_sums))
-        )
-    return ceil_div(steps, ceil_div(steps, most))
+        most = int(share * backward.forward.bytes_moved) // (4 * backward.filter_sums)
+
+    def filling(waves: int) -> int:
+        return ceil_div(steps, ceil_div(steps, max(1, min(most, waves * wave // blocks_each))))
+
+    def duration(splits: int) -> float:
+        each = ceil_div(steps, splits)
+        return ceil_div(splits * blocks_each, wave) * (each + BLOCK_STEPS) + TAIL_SHARE * each
+
+    return min(map(filling, range(1, MAX_WAVES + 1)), key=duration)
