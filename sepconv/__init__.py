@@ -1,5 +1,6 @@
 """Fast depthwise, pointwise and depthwise-separable convolutions for PyTorch."""
 
+from sepconv import operator_shortcut
 from sepconv.conversion import convert, revert
 from sepconv.conversion.report import ConversionReport, conversion_report
 from sepconv.drop_in import conv2d
@@ -13,6 +14,8 @@ from sepconv.functional import (
 from sepconv.fusion import fuse
 from sepconv.modules import DepthwiseConv2d, PointwiseConv2d, SeparableConv2d
 from sepconv.recording import Call, record
+
+operator_shortcut.install()
 
 __version__ = "0.1.0.dev0"
 

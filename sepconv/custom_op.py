@@ -66,23 +66,24 @@ def _pack(options: Options) -> tuple[Any, ...]:
     return stride, sides, rule, *rest
 
 
-def _unpack(stride: Any, sides: Any, rule: str | None, dilation: Any, *activations: Any) -> Options:
+def unpack_options(
+    stride: Any, sides: Any, rule: str | None, dilation: Any, *activations: Any
+) -> Options:
     if len(sides) > len(stride):
         sides = zip(sides[::2], sides[1::2], strict=True)
     padding = tuple(sides) if rule is None else rule
     return Options(tuple(stride), padding, tuple(dilation), *activations)
 
 
-def _promised_strides(operands: Operands, shape: Sequence[int]) -> tuple[int, ...]:
+def _promised_strides(tensors: Tensors, shape: Sequence[int]) -> tuple[int, ...]:
     if len(shape) == 3:  # F.conv1d's layout follows its weight alone
-        weight = operands.depthwise_weight
-        assert weight is not None
+        weight = tensors[1]
         channels_last = suggests_channels_last(*with_height(weight.shape, weight.stride()))
         return without_height(dense_strides((shape[0], shape[1], 1, shape[2]), channels_last))
-    deciders = (operands.input, operands.depthwise_weight, operands.pointwise_weight)
-    return dense_strides(
-        shape, any(suggests_channels_last(t.shape, t.stride()) for t in deciders if t is not None)
-    )
+    for decider in (tensors[0], tensors[1], tensors[3]):  # the input and the weights
+        if decider is not None and suggests_channels_last(decider.shape, decider.stride()):
+            return dense_strides(shape, channels_last=True)
+    return dense_strides(shape, channels_last=False)
 
 
 def _promised_input_gradient(input: Tensor) -> tuple[int, ...]:
@@ -99,22 +100,25 @@ def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
+def in_promised_layout(output: Tensor, tensors: Tensors) -> Tensor:
+    return _with_strides(output, _promised_strides(tensors, output.shape))
+
+
 def _run(*arguments: Any) -> Tensor:
-    operands, options = Operands(*arguments[:6]), _unpack(*arguments[6:12])
-    output = execute(operands, options, variant_name(arguments[-1]))
-    return _with_strides(output, _promised_strides(operands, output.shape))
+    operands, options = Operands(*arguments[:6]), unpack_options(*arguments[6:12])
+    return in_promised_layout(execute(operands, options, variant_name(arguments[-1])), operands)
 
 
 def _predict(*arguments: Any) -> Tensor:
     operands = Operands(*arguments[:6])
-    shape = convolve_with_pytorch(operands, _unpack(*arguments[6:12])).shape
+    shape = convolve_with_pytorch(operands, unpack_options(*arguments[6:12])).shape
     return operands.input.new_empty_strided(shape, _promised_strides(operands, shape))
 
 
 def _run_backward(grad: Tensor, input: Tensor, weight: Tensor, *arguments: Any) -> list[Tensor]:
     *geometry, wanted, variant = arguments
     grad_input, *others = depthwise_gradients(
-        grad, input, weight, _unpack(*geometry), tuple(wanted), variant_name(variant)
+        grad, input, weight, unpack_options(*geometry), tuple(wanted), variant_name(variant)
     )
     if grad_input is not None:
         grad_input = _with_strides(grad_input, _promised_input_gradient(input))

@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import sepconv
-from sepconv import dispatch, shortcut
+from sepconv import custom_op, dispatch, shortcut
 
 
 @pytest.fixture
@@ -178,3 +178,17 @@ def test_shortcuts_are_bounded_and_forgotten(tensors, monkeypatch):
     assert len(dispatch.shortcuts) == 3
     dispatch.forget_routes()
     assert not dispatch.shortcuts
+
+
+def test_the_operator_skips_the_dispatcher_unless_something_observes_it(randn, monkeypatch):
+    input, weight = randn(2, 4, 8, 8), randn(4, 1, 3, 3)
+    arguments = (input, weight, *[None] * 4, [1, 1], [0, 0], None, [1, 1], "relu", None, None)
+    expected = sepconv.depthwise_conv2d(input, weight, activation="relu")
+    dispatched = []
+    monkeypatch.setattr(custom_op, "execute", lambda *it: dispatched.append(it) or expected)
+    with torch.no_grad():
+        assert torch.equal(torch.ops.sepconv.convolve.default(*arguments), expected)
+        assert not dispatched
+        with FlopCounterMode(display=False):
+            torch.ops.sepconv.convolve.default(*arguments)
+    assert len(dispatched) == 1

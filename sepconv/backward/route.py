@@ -102,7 +102,7 @@ def depthwise_gradients(
             grad, Operands(input, weight), options, Wanted(*wanted), variant, emulate
         )
         remember(routes, key, route)
-    return route.run(grad, input, weight, options, wanted)  # type: ignore[no-any-return]
+    return route.run(grad, input, weight, options, wanted)
 
 
 def _new_route(

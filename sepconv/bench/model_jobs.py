@@ -178,11 +178,11 @@ def _give_every_layer_an_effect(model: nn.Module, input: Tensor) -> None:
     """A new model's layer scales are near zero, and its norms let the signal die away."""
     for parameter in model.parameters():
         if parameter.dim() == 1:
-            parameter += torch.rand_like(parameter) / 2
+            parameter.add_(torch.rand_like(parameter) / 2)
     for module in model.modules():
         # With sums centred on ReLU's kink, rounding alone would change the whole gradient.
         if isinstance(module, nn.BatchNorm2d) and module.bias is not None:
-            module.bias += 1
+            module.bias.add_(1)
     update_bn([input], model)
 
 
@@ -198,7 +198,7 @@ def _nudged(model: nn.Module) -> nn.Module:
     model = copy.deepcopy(model)
     for parameter in model.parameters():
         epsilon = max(torch.finfo(parameter.dtype).eps, _TF32_EPSILON)
-        parameter *= 1 + epsilon * torch.randint_like(parameter, -1, 2)
+        parameter.mul_(1 + epsilon * torch.randint_like(parameter, -1, 2))
     return model
 
 

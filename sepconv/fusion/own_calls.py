@@ -16,14 +16,8 @@ def is_own_call(node: Node) -> bool:
 
 def read_own_call(node: Node) -> tuple[Operands, Options, str | None]:
     """The operands, which are nodes, the options and the variant."""
-    names = [argument.name for argument in torch.ops.sepconv.convolve.default._schema.arguments]
-    given: dict[str, Any] = dict(zip(names, node.args, strict=True))
-    padding = given["padding"]
-    if len(padding) > len(given["stride"]):
-        padding = zip(padding[::2], padding[1::2], strict=True)
-    given["padding"] = given["padding_rule"] or tuple(padding)
-    operands, options = ([given[name] for name in kind._fields] for kind in (Operands, Options))
-    return Operands(*operands), Options(*options), given["variant"]
+    arguments: Any = node.args
+    return Operands(*arguments[:6]), custom_op.unpack_options(*arguments[6:-1]), arguments[-1]
 
 
 def write_operator_call(graph: Graph, nodes: Any, options: Options, variant: str | None) -> Node:

@@ -28,7 +28,8 @@ SPLITS_EACH = 8  # a thread's loads of partial sums are then all in flight toget
 def plan_input(backward: Backward) -> Plan:
     forward = backward.forward
     inputs = forward.input.elements
-    constants = geometry_constants(forward) | {
+    constants = geometry_constants(forward)
+    constants |= {
         "kChannelsLast": backward.channels_last,
         "Index": index_type(inputs),
         "kThreads": THREADS,
@@ -47,7 +48,8 @@ def plan_filter(backward: Backward, splits: int = 0) -> Plan:
     )
     block_sums = THREADS // slices
     tiling = pack_grid(batch, 1, height, width) + pack_strides(backward.weight_gradient)
-    constants = geometry_constants(forward) | {
+    constants = geometry_constants(forward)
+    constants |= {
         "Index": index_type(batch * height * width),
         "kThreads": THREADS,
         "kHasPartialSums": splits > 0,
