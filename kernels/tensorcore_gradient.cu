@@ -107,7 +107,7 @@ struct TensorcoreGradient : Boxes<Config> {
       const u32 reach = in_col - (tiling.lead - call.pad_left) - out_col * Config::kColStride;
       const u32 tap = reach / Config::kColDilation;
       const bool is_tap = (reach % Config::kColDilation == 0) & (tap < kWidth);
-      cells[i] = is_tap && i / 2 < Config::kChunks ? out_col * kPitch + tap : -1;
+      cells[i] = is_tap && i / 2 < Config::kChunks ? out_col * kPitch + int(tap) : -1;
     }
 
 #pragma unroll
