@@ -60,13 +60,13 @@ struct FilterGradient {
     const u64 index = u64(blockIdx.x) * block_sums + place, count = u64(call.out_channels) * kCells;
     const int channel = index / kCells, tap = kFirst + index % kCells;
 
-    const auto add_slices = [&](int round, Real mine) {
+    const auto add_slices = [&](int round, Real mine, bool wanted) {
       const Shared<Real> sums = Shared<Real>{0} + round * Config::kThreads;
       (sums + threadIdx.x).store(mine);
       __syncthreads();  // every slice is there
       Real total = 0;
 #pragma unroll 4
-      for (int i = 0; i < slices; ++i) total += (sums + (i * block_sums + place)).load();
+      for (int i = 0; wanted && i < slices; ++i) total += (sums + (i * block_sums + place)).load();
       return total;
     };
 
@@ -82,11 +82,11 @@ struct FilterGradient {
           sum += (partial + split * count).load_or_zero((index < count) & (split < tiling.splits));
         }
       }
-      const Real total = add_slices(1, sum);
+      const Real total = add_slices(1, sum, true);
       needs_products = total != total;
     }
     if (needs_products) sum = sum_products(call, tiling.outputs, channel, tap, slice, slices);
-    const Real total = add_slices(0, sum);
+    const Real total = add_slices(0, sum, slice == 0);
 
     if (slice > 0 || index >= count) return;
     const Position at = {channel, 0, tap / Config::kFilterWidth, tap % Config::kFilterWidth};

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import sepconv
 from sepconv import custom_op, dispatch, shortcut
@@ -184,11 +184,16 @@ def test_the_operator_skips_the_dispatcher_unless_something_observes_it(randn, m
     input, weight = randn(2, 4, 8, 8), randn(4, 1, 3, 3)
     arguments = (input, weight, *[None] * 4, [1, 1], [0, 0], None, [1, 1], "relu", None, None)
     expected = sepconv.depthwise_conv2d(input, weight, activation="relu")
-    dispatched = []
-    monkeypatch.setattr(custom_op, "execute", lambda *it: dispatched.append(it) or expected)
+    seen = []
+
+    class Observer(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            seen.append(func)
+            return func(*args)
+
+    monkeypatch.setattr(custom_op, "execute", None)  # which only the dispatcher would call
     with torch.no_grad():
         assert torch.equal(torch.ops.sepconv.convolve.default(*arguments), expected)
-        assert not dispatched
-        with FlopCounterMode(display=False):
+        with Observer():
             torch.ops.sepconv.convolve.default(*arguments)
-    assert len(dispatched) == 1
+    assert seen == [torch.ops.sepconv.convolve.default]

@@ -22,7 +22,7 @@ NAIVE_INPUT = Kernel("naive_input_gradient", "naive_input_gradient.cu", "NaiveIn
 NAIVE_FILTER = Kernel("naive_filter_gradient", "filter_gradient.cu", "FilterGradient")
 FILTER_SUM = Kernel("register_gradient_sum", "filter_gradient.cu", "FilterGradient", tuned=True)
 THREADS = 256
-SPLITS_EACH = 8  # a thread's loads of partial sums are then all in flight together
+TERMS_EACH = 8  # a thread's loads are then all in flight together
 
 
 def plan_input(backward: Backward) -> Plan:
@@ -43,9 +43,8 @@ def plan_filter(backward: Backward, splits: int = 0) -> Plan:
     """Adds up the partial sums of this many splits or, with none, every product."""
     forward, wanted = backward.forward, backward.wanted
     batch, _, height, width = forward.output.shape
-    slices = (
-        min(WARP_SIZE, power_of_two_above(ceil_div(splits, SPLITS_EACH))) if splits else THREADS
-    )
+    terms, most = (splits, WARP_SIZE) if splits else (batch * height * width, THREADS)
+    slices = min(most, power_of_two_above(ceil_div(terms, TERMS_EACH)))
     block_sums = THREADS // slices
     tiling = pack_grid(batch, 1, height, width) + pack_strides(backward.weight_gradient)
     constants = geometry_constants(forward)
