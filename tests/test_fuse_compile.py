@@ -109,6 +109,16 @@ def test_backend(prepare, model, x):
     assert graphs == [["convolve"]]
 
 
+def test_backend_sees_the_steps_of_a_fused_optimiser(model, x):
+    compiled = torch.compile(model, backend=backend)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0.1, fused=True)
+    for _ in range(3):
+        with torch.no_grad():
+            assert_matches(compiled, model, x)
+        model(x).square().mean().backward()
+        optimiser.step()
+
+
 def test_backend_keeps_the_weights_of_alike_models_apart(x):
     models = [Net(residual_block).to(x.device) for _ in range(2)]
     with written_graphs() as graphs, torch.no_grad():
