@@ -206,6 +206,22 @@ def test_it_has_the_models_keys_and_attributes(model):
     model.load_state_dict(fused.state_dict())
 
 
+@pytest.mark.parametrize("name", ["state", "_state"])
+def test_setting_an_attribute_reaches_the_model(name, x):
+    def remember(m, x):
+        setattr(m, name, getattr(m, name) + m.bn(m.dw(x)))
+        return getattr(m, name)
+
+    model = Net(remember, **{name: 0}).to(x.device)
+    fused = fuse(model)
+    fused(x)
+    setattr(fused, name, 0)
+    assert getattr(fused, name) == 0
+    assert_matches(fused, model, x)
+    delattr(fused, name)
+    assert not hasattr(fused, name)
+
+
 def test_a_model_with_weight_norm(model, x):
     with warnings.catch_warnings(action="ignore"):
         nn.utils.weight_norm(model.dw)

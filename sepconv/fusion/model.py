@@ -82,9 +82,20 @@ class FusedModel(nn.Module):
         return self
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and name not in self.__dict__.get("_modules", ()):
-            return super().__getattr__(name)
-        return getattr(self._unfused, name)
+        return super().__getattr__(name) if self._is_own(name) else getattr(self._unfused, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (super() if self._is_own(name) else self._unfused).__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        (super() if self._is_own(name) else self._unfused).__delattr__(name)
+
+    def _is_own(self, name: str) -> bool:
+        """Whether the attribute is the wrapper's, and not the model's."""
+        model = self.__dict__.get("_unfused")
+        if model is None or name in self.__dict__ or hasattr(type(self), name):
+            return True
+        return name.startswith("_") and name not in model.__dict__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FusedModel, (self._unfused,)
