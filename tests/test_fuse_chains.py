@@ -291,6 +291,12 @@ def test_folding_is_wider_than_the_weights(x):
     torch.testing.assert_close(fuse(model)(x.half()), expected, rtol=1e-2, atol=1e-2)
 
 
+def test_weights_stored_in_eight_bits(x):
+    stored = nn.Parameter(pointwise().weight.to(torch.float8_e4m3fn), requires_grad=False)
+    model = Net(lambda m, x: m.bn(F.conv2d(x, m.stored.float())), stored=stored)
+    assert fused_calls(model.to(x.device), x) == "pw"
+
+
 def with_gate_and_view(m, x):
     y = m.bn(m.dw(x))
     y = m.pw(y * m.pw(y.mean((2, 3), keepdim=True)).sigmoid()) + y
@@ -301,6 +307,15 @@ def test_running_in_channels_last_does_not_show(x, monkeypatch):
     monkeypatch.setattr(choices, "MAX_COPIED_SHARE", 100)
     model = Net(with_gate_and_view).to(x.device)
     assert "contiguous" in fused_calls(model, x)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("channels", "size"), [(1, 4), (CHANNELS, 1)])
+def test_a_tensor_that_fits_both_layouts_gets_its_own_back(channels, size, layout, x, monkeypatch):
+    monkeypatch.setattr(choices, "MAX_COPIED_SHARE", 100)
+    narrow = nn.AdaptiveAvgPool2d(size), nn.Conv2d(CHANNELS, channels, 1)
+    model = nn.Sequential(depthwise(), *narrow, nn.ConvTranspose2d(channels, 4, 2))
+    fused_calls(model.to(x.device).eval(), x.contiguous(memory_format=layout))
 
 
 def test_a_graph_that_writes_keeps_its_layout(x, monkeypatch):

@@ -32,7 +32,7 @@ STEPS: dict[str, Callable[..., Affine]] = {
 
 
 def widen(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
 
 
 def fold(

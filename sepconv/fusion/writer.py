@@ -4,6 +4,8 @@ import torch
 from torch.fx import Graph, Node
 
 from sepconv.fusion.folding import widen
+from sepconv.fusion.nodes import is_image, shape, strides
+from sepconv.layout import suggests_channels_last
 
 
 class Writer:
@@ -14,7 +16,7 @@ class Writer:
         self.sources: list[Node] = []  # the old placeholders that the folding graph takes
         self._values: dict[Node, Node] = {}  # for old nodes, those of the main graph
         self._constants: dict[Node, Node] = {}
-        self._layouts: dict[tuple[Node, torch.memory_format], Node] = {}
+        self._layouts: dict[tuple[Node, torch.memory_format, str], Node] = {}
 
     def copy(self, old: Node, takes_any_layout: bool = False) -> None:
         if old.op == "placeholder":
@@ -28,7 +30,7 @@ class Writer:
         """The end of a chain. If it is relaid, it is certainly channels-last."""
         self._values[old], new.meta = new, dict(old.meta)
         if old in self.relaid:
-            self._layouts[old, torch.channels_last] = new
+            self._layouts[old, torch.channels_last, "contiguous"] = new
 
     def drop_unused(self, constants: set[Node]) -> None:
         for old, new in reversed(self._values.items()):
@@ -38,9 +40,15 @@ class Writer:
 
     def as_traced(self, old: Node) -> Node:
         """The value in the layout that the model gave it."""
-        if old in self.relaid:
+        if old not in self.relaid:
+            return self._values[old]
+        if not is_image(old, channels_last=True):
             return self._in_layout(old, torch.contiguous_format)
-        return self._values[old]
+        # One channel or one pixel is contiguous in both layouts, but its strides still decide
+        # the layout of a later result.
+        was_channels_last = suggests_channels_last(shape(old), strides(old))
+        layout = torch.channels_last if was_channels_last else torch.contiguous_format
+        return self._in_layout(old, layout, "to")
 
     def in_channels_last(self, old: Node) -> Node:
         return self._in_layout(old, torch.channels_last)
@@ -67,10 +75,8 @@ class Writer:
         self.inputs[new] = origin
         return new
 
-    def _in_layout(self, old: Node, layout: torch.memory_format) -> Node:
-        if (old, layout) not in self._layouts:
-            copy = self.main.call_method(
-                "contiguous", (self._values[old],), {"memory_format": layout}
-            )
-            self._layouts[old, layout] = copy
-        return self._layouts[old, layout]
+    def _in_layout(self, old: Node, layout: torch.memory_format, how: str = "contiguous") -> Node:
+        if (old, layout, how) not in self._layouts:
+            copy = self.main.call_method(how, (self._values[old],), {"memory_format": layout})
+            self._layouts[old, layout, how] = copy
+        return self._layouts[old, layout, how]
