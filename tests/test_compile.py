@@ -106,6 +106,13 @@ def test_every_workloads_backward_on_the_h100(config):
     assert assert_plans_compile(gradient_plans("auto"), 90, load_workloads(), [config])
 
 
+@pytest.mark.parametrize("taps", [(1, 64), (1, 255), (13, 13), (21, 21)], ids=str)
+def test_long_filters_with_a_multiplier_have_a_backward(taps):
+    case = Case("depthwise", (2, 8, 32, 512), taps, multiplier=2, options=Options(padding="same"))
+    plans = backward_plans("auto", Workload("", "", case).problem("float32/nchw"), DeviceLimits())
+    assert all(nvrtc.cubin(instantiation(plan), 90) for plan in plans)
+
+
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 12), (5, 12), (7, 9)])
 @pytest.mark.parametrize(
     ("variant", "operator"), [("register", "depthwise"), ("fused", "separable")]

@@ -106,7 +106,8 @@ def test_backend(prepare, model, x):
     )
     with written_graphs() as graphs, torch.no_grad():
         assert_matches(compiled, model, x)
-    assert graphs == [["convolve"]]
+    (graph,) = graphs
+    assert graph.count("convolve") == 1 and "batch_norm" not in graph
 
 
 def test_backend_sees_the_steps_of_a_fused_optimiser(model, x):
@@ -117,6 +118,17 @@ def test_backend_sees_the_steps_of_a_fused_optimiser(model, x):
             assert_matches(compiled, model, x)
         model(x).square().mean().backward()
         optimiser.step()
+
+
+def test_backend_sees_edits_that_pytorch_does_not_record(model, x):
+    compiled = torch.compile(model, backend=backend)
+    with torch.no_grad():
+        assert_matches(compiled, model, x)
+        model.train()(3 * x + 1)  # which moves the norms' statistics
+        assert_matches(compiled, model.eval(), x)
+        for parameter in model.parameters():
+            parameter.data.mul_(1.5)
+        assert_matches(compiled, model, x)
 
 
 def test_backend_keeps_the_weights_of_alike_models_apart(x):

@@ -12,6 +12,7 @@ from sepconv.tiling.gradients import direct, flat, patch, simple, tensorcore
 from sepconv.tiling.gradients.problem import Backward, Wanted, is_pixel_major
 from sepconv.tiling.gradients.splits import Split
 from sepconv.tiling.patch import MANY_TAPS
+from sepconv.tiling.products.typical import LARGE_BATCH
 from sepconv.variants import VARIANTS, choose, plans_for_any_batch
 from sepconv.variants.auto import BANDED_WIDTH
 
@@ -98,8 +99,17 @@ def _is_strided(backward: Backward) -> bool:
 def _takes_tensor_cores(variant: str, backward: Backward, device: DeviceLimits) -> bool:
     stage = backward.depthwise
     pays = stage.taps > MANY_TAPS and stage.cols.taps >= BANDED_WIDTH and not _is_strided(backward)
-    is_asked = variant == "tensorcore" or (variant == "auto" and pays)
-    return is_asked and not VARIANTS["tensorcore"].refusal(backward.forward, device)
+    if VARIANTS["tensorcore"].refusal(backward.forward, device):
+        return False
+    return variant == "tensorcore" or (variant == "auto" and pays and _is_frugal(backward, device))
+
+
+def _is_frugal(backward: Backward, device: DeviceLimits) -> bool:
+    """Whether the tensor cores' partial sums take less than the input, whatever the batch."""
+    large = replace(backward, forward=backward.forward.with_batch(LARGE_BATCH))
+    split = tensorcore.plan(large, device, tensorcore.choose_tile(large))
+    input_bytes = large.forward.input.elements * large.forward.element_bytes
+    return split is not None and 4 * split.splits * large.filter_sums <= input_bytes
 
 
 def _filter_steps(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:

@@ -122,7 +122,9 @@ Row = TypeVar("Row", Cell, ModelCell, FirstForward)
 
 def put(rows: list[Row], row: Row) -> None:
     """Replaces the earlier measurement of this row, and leaves all others."""
-    rows[:] = {it.key: it for it in (*rows, row)}.values()
+    by_key = {it.key: it for it in rows}
+    by_key[row.key] = row
+    rows[:] = by_key.values()
 
 
 @dataclass

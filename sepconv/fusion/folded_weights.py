@@ -3,25 +3,19 @@
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from operator import attrgetter
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 _version = attrgetter("_version")
 
 
-@dataclass(eq=False)
+@dataclass
 class _Entry:
     folded: Sequence[Tensor]
     versions: list[int]
     watchers: list[object]
-
-
-# The ids of each entry's sources that an optimiser may train
-_trainable: weakref.WeakKeyDictionary[_Entry, set[int]] = weakref.WeakKeyDictionary()
 
 
 class FoldedWeights:
@@ -40,9 +34,6 @@ class FoldedWeights:
             folded = self._fold(*sources)
             if entry is None:
                 entry = _Entry(folded, versions, self._watch(sources, addresses))
-                if ids := {id(source) for source in sources if source.requires_grad}:
-                    _trainable[entry] = ids
-                    _watch_optimisers()
                 return self._entries.setdefault(addresses, entry).folded
             for old, new in zip(entry.folded, folded, strict=True):
                 old.copy_(new)  # a CUDA graph may hold its address
@@ -57,17 +48,3 @@ class FoldedWeights:
             entries.pop(addresses, None)
 
         return [weakref.ref(source.untyped_storage(), forget) for source in sources]
-
-
-@cache
-def _watch_optimisers() -> None:
-    """Fused ones write to their parameters without raising the versions."""
-    register_optimizer_step_post_hook(torch.compiler.disable(_outdate_entries))
-
-
-def _outdate_entries(optimiser: Optimizer, *_: object) -> None:
-    for reference in _trainable.keyrefs():
-        if (entry := reference()) and entry.versions:
-            stepped = (id(it) for group in optimiser.param_groups for it in group["params"])
-            if not _trainable[entry].isdisjoint(stepped):
-                entry.versions = []

@@ -25,6 +25,8 @@ def fuse(model: nn.Module) -> "FusedModel":
     if not isinstance(model, nn.Module):
         raise TypeError(f"fuse() takes an nn.Module, but got {type(model).__name__}")
     for name, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise TypeError("fuse() cannot capture TorchScript; give it the original modules")
         if module.training:
             which = f"its submodule {name!r}" if name else "the model"
             raise ValueError(

@@ -29,17 +29,21 @@ def rewrite(
 ) -> Compiled:
     """Fuses Dynamo's graph and gives it to the compiler, or runs it as it is if there is none.
 
-    The result takes the old graph's arguments. It keeps the folded weights outside the new graph,
-    which so has no folding in it and holds nothing that a compiler's cache could keep stale.
+    The result takes the old graph's arguments. It keeps a fused model's folded weights outside the
+    new graph, which so holds nothing that a compiler's cache could keep stale. Any other weights
+    are folded on every call: optimisers and norms change them in ways that PyTorch does not record.
     """
     graph = module.graph
     places = {node: at for at, node in enumerate(graph.find_nodes(op="placeholder"))}
     tidy(graph)
-    writer = _write(graph, find_constants(graph, inputs, owned), is_eager=compiler is None)
+    is_eager = compiler is None
+    keeps_weights = is_eager or owned is not None
+    writer = _write(graph, find_constants(graph, inputs, owned), is_eager, keeps_weights)
 
     results = [origin for origin in writer.inputs.values() if origin not in places]
-    writer.folding.output(tuple(results))
-    weights = FoldedWeights(GraphModule(nn.Module(), writer.folding).forward)
+    folding = writer.folding if keeps_weights else Graph()
+    folding.output(tuple(results))
+    weights = FoldedWeights(GraphModule(nn.Module(), folding).forward)
     sources = [places[node] for node in writer.sources]
     places |= {node: at for at, node in enumerate(results, len(inputs))}
     order = [places[origin] for origin in writer.inputs.values()]
@@ -56,10 +60,10 @@ def rewrite(
     return lambda *given: compiled(*arrange(*given))
 
 
-def _write(graph: Graph, constants: set[Node], is_eager: bool) -> Writer:
+def _write(graph: Graph, constants: set[Node], is_eager: bool, keeps_weights: bool) -> Writer:
     chains = find_chains(graph, constants, is_eager)
     chain_of = {node: chain for chain in chains for node in chain.nodes}
-    writer = Writer(plan_channels_last(graph, chain_of))
+    writer = Writer(plan_channels_last(graph, chain_of), keeps_weights)
     calls = CallWriter(writer, constants, is_eager)
     for node in graph.nodes:
         if (chain := chain_of.get(node)) and node is chain.output:

@@ -9,9 +9,11 @@ from sepconv.layout import suggests_channels_last
 
 
 class Writer:
-    def __init__(self, relaid: set[Node]) -> None:
+    def __init__(self, relaid: set[Node], keeps_weights: bool) -> None:
+        """Unless it `keeps_weights`, the two are one graph, which folds on every call."""
         self.relaid = relaid  # old NCHW nodes that may now be channels-last
-        self.main, self.folding = Graph(), Graph()
+        self.main = Graph()
+        self.folding = Graph() if keeps_weights else self.main
         self.inputs: dict[Node, Node] = {}  # the main graph's placeholders, and their origins
         self.sources: list[Node] = []  # the old placeholders that the folding graph takes
         self._values: dict[Node, Node] = {}  # for old nodes, those of the main graph
@@ -56,7 +58,9 @@ class Writer:
     def constant(self, old: Node) -> Node:
         """The node in the folding graph."""
         if old not in self._constants:
-            if old.op == "placeholder":
+            if old.op == "placeholder" and self.folding is self.main:
+                new = self.main.call_function(widen, (self._values[old],))
+            elif old.op == "placeholder":
                 self.sources.append(old)
                 new = self.folding.call_function(widen, (self.folding.placeholder(old.name),))
             else:
@@ -66,6 +70,8 @@ class Writer:
 
     def pass_on(self, result: Node) -> Node:
         """Makes a node of the folding graph an input of the main one."""
+        if self.folding is self.main:
+            return result
         return self._input(f"folded_{len(self.inputs)}", result)
 
     def _input(self, name: str, origin: Node) -> Node:

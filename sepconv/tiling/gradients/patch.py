@@ -14,7 +14,7 @@ from sepconv.tiling.patch import MAX_BLOCK_SPAN, MAX_BLOCK_TAPS, MAX_VECTOR, col
 THREADS = 128
 OTHER_GPU_REGISTERS = 40  # their compilers need more for the same patch
 MAX_STRIDE = 8  # a patch holds a stride of inputs on each axis at least
-MAX_UNROLLED_TAPS = 1024  # an input gradient takes the whole filter at once
+MAX_UNROLLED_TAPS = 169  # an input gradient takes the whole filter at once; more build for seconds
 PATHS = (
     *("both_gradients", "input_gradient", "filter_gradient", "bias", "strided", "multiplier"),
     *("tap_blocks", "spaced", "clipped", "vector_loads", "several_splits"),
@@ -116,8 +116,8 @@ def applies(backward: Backward) -> bool:
         return is_compact and axis.stride <= MAX_STRIDE and axis.dilation <= MAX_SHARING_DILATION
 
     stage = backward.depthwise
-    is_short = stage.taps <= MAX_UNROLLED_TAPS or not backward.wanted.input
-    return is_short and suits(stage.rows) and suits(stage.cols)
+    is_short = stage.taps <= MAX_UNROLLED_TAPS and stage.cols.taps <= MAX_BLOCK_SPAN
+    return (is_short or not backward.wanted.input) and suits(stage.rows) and suits(stage.cols)
 
 
 def max_lanes(backward: Backward) -> int:
