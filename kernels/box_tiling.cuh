@@ -36,14 +36,21 @@ struct Boxes {
     int in_channel, in_channels;
   };
 
+  // The rows of the input that are staged
+  struct StagedRows {
+    int first_window, count;  // the first patch's window starts at this one of them
+
+    SEPCONV_DEVICE int window_top(Position patch) const {
+      return first_window + patch.row * Config::kRowStride;
+    }
+  };
+
   // The part of the input that is staged. The first patch's window starts at `top` and `left`.
   struct Staged {
     Position corner;
-    int top, left, rows, cols;
+    int top, left, height, width;
 
-    SEPCONV_DEVICE int window_top(Position patch) const {
-      return top - corner.row + patch.row * Config::kRowStride;
-    }
+    SEPCONV_DEVICE StagedRows rows() const { return {top - corner.row, height}; }
   };
 
   static SEPCONV_DEVICE Position locate_box(const BoxTiling& tiling) {
@@ -93,7 +100,7 @@ struct Boxes {
     }
     __syncthreads();  // the padding is zero before the data goes between it
     Input(tiling.input, call.input<Value>(staged.corner).address, call.strides.input,
-          {share.extent.image, share.in_channels, staged.rows, staged.cols},
+          {share.extent.image, share.in_channels, staged.height, staged.width},
           staged.corner.col - staged.left)
         .start_loading();
   }

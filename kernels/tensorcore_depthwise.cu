@@ -17,7 +17,7 @@ struct TensorcoreDepthwise : Boxes<Config> {
   using Input = typename Base::Input;
   using Output = typename Base::Output;
   using Share = typename Base::Share;
-  using Staged = typename Base::Staged;
+  using StagedRows = typename Base::StagedRows;
   using Product = BandedProduct<Config>;
   using Rows = RowAxis<Config>;
   using Tiling = BoxTiling;
@@ -30,9 +30,10 @@ struct TensorcoreDepthwise : Boxes<Config> {
     return Shared<Value>{tiling.filters} + channel * Product::kFilterCells;
   }
 
-  static SEPCONV_DEVICE Staged stage(const Call& call, const Tiling& tiling, const Share& share) {
+  static SEPCONV_DEVICE StagedRows stage(const Call& call, const Tiling& tiling,
+                                         const Share& share) {
     const Position first = share.first, extent = share.extent;
-    const Staged staged = Base::locate_input(call, tiling, share);
+    const auto staged = Base::locate_input(call, tiling, share);
     const auto tap_cell = [&](int channel, u32 tap) {
       return filter(tiling, channel) + (tap + tap / Config::kFilterWidth);
     };
@@ -48,7 +49,7 @@ struct TensorcoreDepthwise : Boxes<Config> {
       (biases(tiling) + i).store(i == threadIdx.x ? first_bias : bias_of(i));
     }
     wait_for_copies();
-    return staged;
+    return staged.rows();
   }
 
   // Where this lane's sums go. It has a pair of columns in each of two patches.
@@ -90,7 +91,7 @@ struct TensorcoreDepthwise : Boxes<Config> {
 
   // A warp keeps to the same 16 patches in every round, so it locates them once.
   static SEPCONV_DEVICE void compute(const Call& call, const Tiling& tiling, const Share& share,
-                                     const Staged& staged) {
+                                     StagedRows staged) {
     const int lane = threadIdx.x % kWarpSize;
     u32 warp = threadIdx.x / kWarpSize;
     const int first_channel = pinned(tiling.round.peel(warp)), first_patch = warp * kWarpPatches;
@@ -99,10 +100,10 @@ struct TensorcoreDepthwise : Boxes<Config> {
     };
     const auto top = [&](Position at) { return staged.window_top(at); };
     const Position mine = patch(lane % kWarpPatches);
-    const typename Product::Window window = {top(mine), staged.rows,
+    const typename Product::Window window = {top(mine), staged.count,
                                              Base::window_origin(tiling, mine),
                                              tiling.input.row_pitch, tiling.zeros};
-    const Range taps = Rows::taps_inside(top(patch(0)), top(patch(kWarpPatches - 1)), staged.rows);
+    const Range taps = Rows::taps_inside(top(patch(0)), top(patch(kWarpPatches - 1)), staged.count);
     const Product product(window, taps, tiling.lead - call.pad_left);
     const int my_patch = first_patch + lane / 4;
     Pair pairs[2];

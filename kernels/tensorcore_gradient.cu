@@ -12,7 +12,7 @@ struct TensorcoreGradient : Boxes<Config> {
   using Base = Boxes<Config>;
   using Value = typename Config::Value;
   using Share = typename Base::Share;
-  using Staged = typename Base::Staged;
+  using StagedRows = typename Base::StagedRows;
   using Rows = RowAxis<Config>;
   using Tiling = BoxTiling;
   static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;
@@ -29,7 +29,7 @@ struct TensorcoreGradient : Boxes<Config> {
   };
 
   static SEPCONV_DEVICE void add_patches(const Tiling& tiling, const Share& share,
-                                         const Staged& staged, int channel, int first_tap,
+                                         StagedRows staged, int channel, int first_tap,
                                          int first_patch, Sums& sums) {
     const int lane = threadIdx.x % kWarpSize, half = lane / kWarpPatches;
     const auto patch = [&](int i) {
@@ -37,8 +37,8 @@ struct TensorcoreGradient : Boxes<Config> {
     };
     const bool sums_bias = Config::kBiasGradient && first_tap == 0;
     if constexpr (kTapBlocks > 1) {
-      const Range taps = Rows::taps_inside(staged.window_top(patch(0)),
-                                           staged.window_top(patch(kWarpPatches - 1)), staged.rows);
+      const Range taps = Rows::taps_inside(
+          staged.window_top(patch(0)), staged.window_top(patch(kWarpPatches - 1)), staged.count);
       if (!sums_bias && (first_tap >= taps.end || first_tap + kTapRows <= taps.first)) return;
     }
     const Position mine = patch(lane % kWarpPatches);
@@ -74,7 +74,7 @@ struct TensorcoreGradient : Boxes<Config> {
       if (step % larger(Rows::kOutputSteps, 1) >= kTapRows) continue;  // a stride jumps over it
       const int in_row = top + step * Rows::kStep;
       const int line =
-          within(in_row, staged.rows) ? origin + in_row * tiling.input.row_pitch : zeros;
+          within(in_row, staged.count) ? origin + in_row * tiling.input.row_pitch : zeros;
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         u32 words[4];
@@ -157,7 +157,7 @@ struct TensorcoreGradient : Boxes<Config> {
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     // Stage
     const Share share = Base::locate_share(call, tiling);
-    const Staged staged = Base::locate_input(call, tiling, share);
+    const auto staged = Base::locate_input(call, tiling, share);
     Base::start_loading_input(call, tiling, share, staged);
     Base::output_box(call, tiling, share).start_loading();
     wait_for_copies();
@@ -174,7 +174,7 @@ struct TensorcoreGradient : Boxes<Config> {
       Sums sums;
 #pragma unroll 1
       for (int patch = 0; patch < tiling.patches; patch += kWarpPatches) {
-        add_patches(tiling, share, staged, channel, first_tap, patch, sums);
+        add_patches(tiling, share, staged.rows(), channel, first_tap, patch, sums);
       }
       store_diagonals(call, tiling, first_tap, sums, partial_sums(call, tiling, channel));
     }
