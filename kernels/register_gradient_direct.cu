@@ -1,5 +1,5 @@
 // Depthwise gradients straight from global memory, for any strides. A block owns a slab of
-// channels, one block of taps and a run of patches. Each thread keeps to its channels, so the
+// channels, one block of taps and a share of the patches. Each thread keeps to its channels, so the
 // filter's sums stay in registers until the end. In NHWC threads lie along the channels; otherwise
 // a slab is one channel and they lie along its rows. Memory bandwidth is the limit for small
 // filters, and arithmetic for large ones.
@@ -22,7 +22,7 @@ struct RegisterGradientDirect {
     Grid patches;  // of one channel
     Strides input_gradient;
     Divisor slabs;
-    int block_patches, step, length;
+    int splits;
   };
 
   static SEPCONV_DEVICE Shared<float> staged_tap(int channel, int tap) {
@@ -45,12 +45,12 @@ struct RegisterGradientDirect {
     const int place = threadIdx.x % kSlabThreads * kLanes, members = blockDim.x / kSlabThreads;
     const int out_channel = (first_channel + place) * kOutputsEach;
     const int in_channel = u32(out_channel) / Config::kMultiplier;
-    const u32 first = split * tiling.block_patches;
-    const u32 end =
-        place < channels ? smaller(first + tiling.length, u32(tiling.patches.count)) : 0;
+    // The splits take turns, so that the whole grid moves through memory together.
+    const u32 end = place < channels ? u32(tiling.patches.count) : 0;
     Sums filter;
 #pragma unroll 1
-    for (u32 index = first + threadIdx.x / kSlabThreads; index < end; index += tiling.step) {
+    for (u32 index = split * members + threadIdx.x / kSlabThreads; index < end;
+         index += tiling.splits * members) {
       u32 rest = index;
       const int col = Inputs::first_col(tiling.patches.cols.peel(rest));
       const int row = Inputs::first_row(tiling.patches.rows.peel(rest)), image = rest;

@@ -22,22 +22,26 @@ from sepconv.variants import variant_name
 _GEOMETRY = "int[] stride, int[] padding, str? padding_rule, int[] dilation"
 
 _library = torch.library.Library("sepconv", "DEF")
-_library.define(
-    "convolve(Tensor input, Tensor? depthwise_weight, Tensor? depthwise_bias, "
+_CALL = (
+    "(Tensor input, Tensor? depthwise_weight, Tensor? depthwise_bias, "
     f"Tensor? pointwise_weight, Tensor? pointwise_bias, Tensor? residual, {_GEOMETRY}, "
-    "str? depthwise_activation, str? pointwise_activation, str? variant) -> Tensor",
-    tags=(torch.Tag.needs_exact_strides,),
+    "str? depthwise_activation, str? pointwise_activation, str? variant) -> Tensor"
 )
+# Inductor may run a model in another layout than it was traced in. Insisting on the traced one
+# would cost a transposition on each side of every call.
+_library.define(f"convolve{_CALL}", tags=(torch.Tag.flexible_layout,))
+# For the graphs of fuse(), which has chosen the layouts
+_library.define(f"convolve_as_laid_out{_CALL}", tags=(torch.Tag.needs_exact_strides,))
 # It returns those of the input, weight and bias gradients that are wanted.
 _library.define(
     f"depthwise_backward(Tensor grad, Tensor input, Tensor weight, {_GEOMETRY}, "
     "bool[] wanted, str? variant) -> Tensor[]",
-    tags=(torch.Tag.needs_exact_strides,),
+    tags=(torch.Tag.flexible_layout,),
 )
 
 
 def call_operator(tensors: Tensors, options: Options, variant: str | None) -> Tensor:
-    output: Tensor = torch.ops.sepconv.convolve(*tensors, *_pack(options), variant)
+    output: Tensor = torch.ops.sepconv.convolve(*tensors, *pack_options(options), variant)
     return output
 
 
@@ -49,13 +53,13 @@ def call_backward_operator(
     wanted: Sequence[bool],
     variant: str | None,
 ) -> Gradients:
-    geometry = _pack(options)[:4]
+    geometry = pack_options(options)[:4]
     found = torch.ops.sepconv.depthwise_backward(grad, input, weight, *geometry, wanted, variant)
     first, second, third = [found[sum(wanted[:i])] if wanted[i] else None for i in range(3)]
     return first, second, third
 
 
-def _pack(options: Options) -> tuple[Any, ...]:
+def pack_options(options: Options) -> tuple[Any, ...]:
     stride, padding, *rest = options
     sides: Any = padding
     rule = None
@@ -133,6 +137,7 @@ def _predict_backward(grad: Tensor, input: Tensor, weight: Tensor, *arguments: A
 
 for _name, _real, _fake in (
     ("convolve", _run, _predict),
+    ("convolve_as_laid_out", _run, _predict),
     ("depthwise_backward", _run_backward, _predict_backward),
 ):
     _library.impl(_name, _real, "CompositeExplicitAutograd")

@@ -19,8 +19,12 @@ _ARGUMENTS = len(torch.ops.sepconv.convolve.default._schema.arguments)
 
 
 def install() -> None:
+    for operator in (torch.ops.sepconv.convolve, torch.ops.sepconv.convolve_as_laid_out):
+        _install(operator.default)
+
+
+def _install(overload: Any) -> None:
     """Inductor's code calls the overload, which passes its arguments on to `_op`."""
-    overload = torch.ops.sepconv.convolve.default
     dispatch = overload._op
 
     def enter(*arguments: Any, **named: Any) -> Any:

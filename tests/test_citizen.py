@@ -94,6 +94,7 @@ def test_compiled_pointwise_layers_stay_standard_unless_a_variant_is_forced(
     assert kernels_of(compiled, input) == ["naive_pointwise"]
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="older Dynamo may keep its first graph")
 def test_a_compiled_model_follows_convert_and_revert(plain, input):
     compiled = torch.compile(plain, backend="eager", fullgraph=True)
     for change, launches in ((sepconv.revert, 0), (sepconv.convert, 4), (sepconv.revert, 0)):
@@ -122,6 +123,7 @@ def test_every_operator_passes_opcheck(ours, input, device):
     step(ours, input, torch.compile(ours, backend=backend, fullgraph=True))
     pixels = input.contiguous(memory_format=torch.channels_last)
     step(block, pixels, torch.compile(block, backend=backend, fullgraph=True))
+    torch.compile(sepconv.fuse(ours.eval()), backend=backend, fullgraph=True)(input.detach())
 
     names = torch._C._dispatch_get_all_op_names()
     assert {it[0].name() for it in samples} == {it for it in names if it.startswith("sepconv::")}

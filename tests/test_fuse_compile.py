@@ -36,7 +36,7 @@ def test_inductor_gets_the_fused_graph(mode, model, x):
             for it in (fused, model):
                 it.bn.running_mean.add_(0.25)
             torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
-    assert graphs == [["convolve"]]
+    assert graphs == [["convolve_as_laid_out"]]
 
 
 def test_cuda_graphs_would_not_copy_folded_weights(model, x, monkeypatch):
@@ -71,7 +71,7 @@ def test_many_models_do_not_share_dynamos_limit(model, x):
         for batch in range(1, 11):
             compiled = torch.compile(fuse(model), fullgraph=True, backend="eager")
             compiled(x[:1].expand(batch, -1, -1, -1))
-    assert graphs == [["convolve"]] * 10
+    assert graphs == [["convolve_as_laid_out"]] * 10
 
 
 def test_autocast(model, x):
@@ -94,7 +94,7 @@ def test_a_fused_backbone_under_a_head_that_trains(model, x):
     compiled = torch.compile(whole, fullgraph=True, backend="aot_eager")
     with written_graphs() as graphs:
         ours = torch.autograd.grad(compiled(x).sin().sum(), weights)
-    assert graphs[0].count("convolve") == 1
+    assert graphs[0].count("convolve_as_laid_out") == 1
     theirs = torch.autograd.grad(whole[1](model(x)).sin().sum(), weights)
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
 
@@ -107,7 +107,7 @@ def test_backend(prepare, model, x):
     with written_graphs() as graphs, torch.no_grad():
         assert_matches(compiled, model, x)
     (graph,) = graphs
-    assert graph.count("convolve") == 1 and "batch_norm" not in graph
+    assert graph.count("convolve_as_laid_out") == 1 and "batch_norm" not in graph
 
 
 def test_backend_sees_the_steps_of_a_fused_optimiser(model, x):

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from torch.fx import Graph, Node
 
-from sepconv.fusion import choices, neighbours
+from sepconv.fusion import neighbours
 from sepconv.fusion.effects import has_effect
 from sepconv.fusion.layers import Layer, may_be_pointwise, read_layers
 from sepconv.fusion.nodes import (
@@ -149,13 +149,11 @@ class _Finder:
         return True
 
     def _may_fold(self, layer: Layer) -> bool:
-        is_known = all(it in self._constants for it in (layer.weight, layer.bias) if it)
-        return is_known and (choices.FOLD_DENSE or layer.kind in ("depthwise", "pointwise"))
+        return all(it in self._constants for it in (layer.weight, layer.bias) if it)
 
     def _may_finish(self, layer: Layer) -> bool:
         return (
             self._is_eager
-            and choices.FINISH_DENSE
             and layer.kind == "dense"
             and len(layer.sides) == 2
             and bool(layer.bias or layer.steps)

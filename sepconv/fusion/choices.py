@@ -7,13 +7,3 @@ MAX_COPIED_SHARE = 0.08
 # A Linear layer on images becomes a pointwise call if its narrower side is at most this wide.
 # Beyond that the product outweighs the passes that are saved. 0 leaves them all to PyTorch.
 MAX_LINEAR_CHANNELS = 384
-
-# Whether 1x1 layers on 1x1 planes, as in squeeze-and-excitation, become our calls.
-TAKE_UNIT_PLANES = True
-
-# Whether norms and scales are folded into dense convolutions and Linear layers.
-FOLD_DENSE = True
-
-# Whether, without Inductor, a dense convolution's bias and activation take one pass of our
-# depthwise kernel with a 1x1 filter, where PyTorch takes two.
-FINISH_DENSE = True

@@ -112,9 +112,7 @@ def _convolution(node: Node, axes: int) -> tuple[Node, list[Layer]] | None:
     kind: Kind = "dense"
     if group_channels == 1 and groups > 1:
         kind = "depthwise"
-    elif (taps, groups, stride, sides) == ([1, 1], 1, (1, 1), ((0, 0), (0, 0))) and (
-        choices.TAKE_UNIT_PLANES or shape(node)[2:] != (1, 1)
-    ):
+    elif (taps, groups, stride, sides) == ([1, 1], 1, (1, 1), ((0, 0), (0, 0))):
         kind = "pointwise"
     return input, [Layer(kind, weight, given["bias"], stride, sides, dilation, groups)]
 

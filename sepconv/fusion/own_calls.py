@@ -24,7 +24,9 @@ def write_operator_call(graph: Graph, nodes: Any, options: Options, variant: str
     """For a graph that will be traced again, where our functions would call PyTorch's."""
     tracer = GraphAppendingTracer(graph)
     proxies = [node and Proxy(node, tracer) for node in nodes]
-    output: Any = custom_op.call_operator(proxies, options, variant)
+    output: Any = torch.ops.sepconv.convolve_as_laid_out(
+        *proxies, *custom_op.pack_options(options), variant
+    )
     return output.node  # type: ignore[no-any-return]
 
 

@@ -38,13 +38,12 @@ class Tile(NamedTuple):
     patch: GradientPatch
     threads: int
     resident: int  # blocks on a multiprocessor, which bounds the registers
-    interleaves: bool = False
 
 
 def applies(backward: Backward) -> bool:
     """Patches are counted in 32 bits."""
     stage, batch = backward.depthwise, backward.forward.input.shape[0]
-    return batch * stage.rows.padded_size * stage.cols.padded_size <= 2 * MAX_AXIS - 2**16
+    return batch * stage.rows.padded_size * stage.cols.padded_size <= 2 * MAX_AXIS - 2**24
 
 
 def choose_patch(backward: Backward) -> GradientPatch:
@@ -99,7 +98,8 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
     slabs, members = ceil_div(channels, slab_threads * cells.lanes), tile.threads // slab_threads
     grid = (forward.input.shape[0], 1, cells.rows.patches(), cells.cols.patches())
     passes, blocks_each = ceil_div(math.prod(grid), members), slabs * cells.tap_blocks
-    splits = count_splits(backward, device, passes, blocks_each, tile.resident)
+    is_even = wanted.weight and cells.tap_blocks == 1
+    splits = count_splits(backward, device, passes, blocks_each, tile.resident, is_even)
 
     # An odd pitch spreads the staging of filters over the banks.
     tap_pitch = (slab_threads * (1 if wanted.weight else forward.multiplier) | 1) * cells.lanes
@@ -119,15 +119,7 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
         blocks=blocks_each * splits,
         threads=members * slab_threads,
         shared_bytes=max(taps_bytes, cells.sum_bytes(backward, members * slab_threads)),
-        arguments=pack_call(forward)
-        + tiling
-        + (
-            pack_ints(members, members * splits, math.prod(grid))
-            if tile.interleaves
-            else pack_ints(
-                ceil_div(passes, splits) * members, members, ceil_div(passes, splits) * members
-            )
-        ),
+        arguments=pack_call(forward) + tiling + pack_ints(splits),
         paths=patches.patch_paths(backward, cells, splits)
         | paths_taken(channel_vectors=cells.lanes > 1, several_slabs=slabs > 1),
         tile=f"patch {tile.patch}",

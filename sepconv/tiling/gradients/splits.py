@@ -20,9 +20,17 @@ class Split(NamedTuple):
 
 
 def count_splits(
-    backward: Backward, device: DeviceLimits, steps: int, blocks_each: int, resident: int
+    backward: Backward,
+    device: DeviceLimits,
+    steps: int,
+    blocks_each: int,
+    resident: int,
+    is_even: bool = False,
 ) -> int:
-    """`steps` are shared out. Each split takes `blocks_each`, and a multiprocessor `resident`."""
+    """`steps` are shared out. Each split takes `blocks_each`, and a multiprocessor `resident`.
+
+    Blocks whose work `is_even` are fastest as a single wave.
+    """
     wave, most = resident * device.multiprocessors, steps
     if backward.wanted.weight:
         share = WORKSPACE_SHARE if backward.wanted.input else BRIEF_WORKSPACE_SHARE
@@ -35,4 +43,6 @@ def count_splits(
         each = ceil_div(steps, splits)
         return ceil_div(splits * blocks_each, wave) * (each + BLOCK_STEPS) + TAIL_SHARE * each
 
+    if is_even:
+        return filling(1)
     return min(map(filling, range(1, MAX_WAVES + 1)), key=duration)
