@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from sepconv.bench.workloads import Workload, WorkloadError
+from sepconv.classify import operator_of
 from sepconv.layout import suggests_channels_last
 from sepconv.padding import read_padding
 from sepconv.request import Options, Pair, per_axis
@@ -120,13 +121,13 @@ class _Convolutions(TorchFunctionMode):
         channels_last = suggests_channels_last(input.shape, input.stride())
         placements = {"input": Placement(channels_last)}
 
-        is_one_by_one = (rows, cols) == (1, 1) and options.stride == (1, 1)
-        if groups == 1 and is_one_by_one and padding in ((0, 0), "same", "valid"):
+        operator = operator_of(channels, groups, (rows, cols), options)
+        if operator == "pointwise":
             extras = frozenset([] if bias is None else ["pointwise_bias"])
             return Case(
                 "pointwise", shape, (1, 1), 1, out_channels, extras=extras, placements=placements
             )
-        if groups != channels:
+        if operator is None:
             return None
         return Case(
             "depthwise",
