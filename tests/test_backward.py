@@ -2,14 +2,18 @@
 
 import itertools
 import math
+import weakref
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 import sepconv
 from sepconv import backward
+from sepconv.backward.route import depthwise_gradients
 from sepconv.bench.workloads import CONFIGS, load_workloads
+from sepconv.request import Options
 from sepconv.runtime.source import instantiation
 from tests.test_builds import DEVICES
 
@@ -70,6 +74,27 @@ def test_a_non_finite_input_reaches_only_the_taps_that_meet_it(variant, layout, 
     expected = torch.full_like(weight, 18)
     expected[0, 0, 0, 0] = math.inf
     assert torch.equal(weight.grad, expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_partial_sums_are_freed_before_a_separate_input_gradient(stride, randn):
+    input, weight = randn(2, 4, 8, 8, requires_grad=True), randn(4, 1, 3, 3)
+    grad = torch.ones_like(F.conv2d(input, weight, stride=stride, groups=4))
+    workspaces, were_freed = [], []
+
+    class Watcher(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            if func is torch.Tensor.new_empty_strided and result.dim() == 1:
+                workspaces.append(weakref.ref(result))
+            elif func is torch.Tensor.new_empty_strided and result.shape == input.shape:
+                were_freed.extend(it() is None for it in workspaces)
+            return result
+
+    with Watcher():
+        options = Options(stride=(stride, stride))
+        depthwise_gradients(grad, input, weight, options, (True, True, False), "tiled")
+    assert were_freed == [True]
 
 
 def test_saved_tensors_may_come_back_with_other_strides(randn):

@@ -56,6 +56,7 @@ class _Launch:
     start: runtime.Launcher
     results: list[tuple[int, Allocator]]  # by their place among the pointers
     is_flipped: bool
+    ends_sums: bool  # the partial sums can go before anything else is allocated
 
 
 @dataclass
@@ -70,14 +71,14 @@ class Launches:
             grad = self.allocate_copy(input).copy_(grad)
         tensors: list[Any] = [input, weight, None, None, None, None]
         for launch in self.launches:
-            if launch.is_flipped:
-                tensors[PARTIAL_SUMS] = None
             for place, allocate in launch.results:
                 tensors[place] = allocate(input)
             if launch.is_flipped:
                 launch.start((grad, weight, None, None, None, None), tensors[INPUT_GRADIENT])
             else:
                 launch.start(tensors, grad)
+            if launch.ends_sums:
+                tensors[PARTIAL_SUMS] = None
             note(launch.call)
         return tensors[INPUT_GRADIENT], tensors[WEIGHT_GRADIENT], tensors[BIAS_GRADIENT]
 
@@ -147,7 +148,8 @@ def _new_route(
             for place, view in _results(backward, step).items()
         ]
         call = Call(step.variant, step.plan.kernel.name, step.reason, step.plan)
-        return _Launch(call, backend.load(step.plan), results, step.flipped is not None)
+        is_flipped, ends_sums = step.flipped is not None, WEIGHT_GRADIENT in step.plan.written
+        return _Launch(call, backend.load(step.plan), results, is_flipped, ends_sums)
 
     copy = backward.forward.output
     return Launches(list(map(launch, steps)), None if copy is gradient else allocating(copy))
