@@ -43,7 +43,7 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
     if options.is_unbatched(operands.input):
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 
-    if torch._C._is_any_autocast_enabled() and _is_autocast(operands.input):
+    if torch._C._is_any_autocast_enabled() and _autocast_type(operands.input) is not None:
         operands = Operands(*autocast(operands))
         # Autocast leaves the residual alone, so PyTorch adds it in the wider type.
         if operands.residual is not None and operands.residual.dtype != operands.input.dtype:
@@ -208,17 +208,18 @@ def requires_grad(tensors: Tensors) -> bool:
     return False
 
 
-def _is_autocast(input: Tensor) -> bool:
-    return not input.is_meta and torch.is_autocast_enabled(input.device.type)
+def _autocast_type(input: Tensor) -> torch.dtype | None:
+    """None if autocast is off for the input's device."""
+    device = "cuda" if input.is_cuda else input.device.type  # the second is ten times slower
+    is_on = not input.is_meta and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_on else None
 
 
 def autocast(tensors: Tensors) -> tuple[Any, ...]:
-    """Casts what autocast would, if it is on for the input's device."""
-    input = tensors[0]
-    device = "cuda" if input.is_cuda else input.device.type  # the second is ten times slower
-    if input.is_meta or not torch.is_autocast_enabled(device):
+    """Casts what autocast would."""
+    dtype = _autocast_type(tensors[0])
+    if dtype is None:
         return tuple(tensors)
-    dtype = torch.get_autocast_dtype(device)
     cast = list(tensors)
     for place, tensor in enumerate(tensors[:5]):
         if type(tensor) in PLAIN_TENSORS and tensor.dtype not in (dtype, torch.float64):

@@ -123,6 +123,10 @@ class Depthwise:
     def taps(self) -> int:
         return self.rows.taps * self.cols.taps
 
+    @property
+    def is_strided(self) -> bool:
+        return max(self.rows.stride, self.cols.stride) > 1
+
 
 @dataclass(frozen=True)
 class Pointwise:

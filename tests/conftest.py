@@ -92,3 +92,8 @@ def run_python(start_python):
         return output
 
     return run
+
+
+@pytest.fixture
+def nothing_compiled():
+    torch.compiler.reset()

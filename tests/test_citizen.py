@@ -23,12 +23,7 @@ from tests.comparison import (
     step,
 )
 
-pytestmark = pytest.mark.usefixtures("naive_in_true_float32")
-
-
-@pytest.fixture(autouse=True)
-def _nothing_compiled():
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("naive_in_true_float32", "nothing_compiled")
 
 
 @pytest.fixture

@@ -8,12 +8,7 @@ import sepconv
 from sepconv.fusion import backend, fuse
 from tests.fusing import CHANNELS, Net, assert_matches, residual_block, written_graphs
 
-pytestmark = pytest.mark.usefixtures("naive_in_true_float32")
-
-
-@pytest.fixture(autouse=True)
-def _no_graphs_from_other_tests():
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("naive_in_true_float32", "nothing_compiled")
 
 
 @pytest.fixture

@@ -87,18 +87,14 @@ def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:
 def _pays_together(backward: Backward) -> bool:
     """Whether one launch for both gradients is faster than one for each."""
     most = TOGETHER_TAPS[backward.forward.element_bytes > 2]
-    if _is_strided(backward):
+    if backward.depthwise.is_strided:
         most = STRIDED_TOGETHER_TAPS
     return backward.depthwise.taps <= most and backward.forward.multiplier == 1
 
 
-def _is_strided(backward: Backward) -> bool:
-    return max(backward.depthwise.rows.stride, backward.depthwise.cols.stride) > 1
-
-
 def _takes_tensor_cores(variant: str, backward: Backward, device: DeviceLimits) -> bool:
     stage = backward.depthwise
-    pays = stage.taps > MANY_TAPS and stage.cols.taps >= BANDED_WIDTH and not _is_strided(backward)
+    pays = stage.taps > MANY_TAPS and stage.cols.taps >= BANDED_WIDTH and not stage.is_strided
     if VARIANTS["tensorcore"].refusal(backward.forward, device):
         return False
     return variant == "tensorcore" or (variant == "auto" and pays and _is_frugal(backward, device))

@@ -54,7 +54,7 @@ def choose_patch(problem: Problem) -> Patch:
         shape = 1, 8
     elif is_dilated(rows) or is_dilated(cols):
         shape = fit_length(rows, (4,)), 3
-    elif max(rows.stride, cols.stride) > 1:
+    elif problem.depthwise.is_strided:
         shape = 4, 2
     else:
         shape = (4, 4) if is_wide and fit_length(rows, (7, 4)) == 4 else (7, 2)

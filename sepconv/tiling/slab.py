@@ -66,7 +66,7 @@ def choose_patch(problem: Problem) -> Patch:
     rows, cols, taps = problem.depthwise.rows, problem.depthwise.cols, problem.depthwise.taps
     # Two channels fill a 32-bit access in the 16-bit types, but they double the taps in registers.
     pairs = min(2, max_lanes(problem)) if taps <= MANY_TAPS else 1
-    is_half, is_strided = problem.element_bytes == 2, max(rows.stride, cols.stride) > 1
+    is_half, is_strided = problem.element_bytes == 2, problem.depthwise.is_strided
     lanes = pairs if is_half else 1
     if rows.taps == 1 and cols.outputs <= 8 and not is_strided:
         patch = Patch(2, 8, lanes, clips=True)
@@ -138,13 +138,16 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
 
 
 def _slab_threads(problem: Problem, device: DeviceLimits, lanes: int) -> int:
-    """An even share of the channels, in whole sectors of memory where it can be."""
     assert problem.depthwise is not None
     most = WARP_SIZE if problem.depthwise.taps <= FULL_SLAB_TAPS else WARP_SIZE // 2
     while most > 1 and _taps_bytes(problem, most, lanes) > device.shared_bytes_for(RESIDENT_BLOCKS):
         most //= 2
-    threads = problem.output.shape[1] // lanes
-    sector = SECTOR_BYTES // (problem.element_bytes * lanes)
+    return share_channels(problem.output.shape[1], lanes, problem.element_bytes, most)
+
+
+def share_channels(channels: int, lanes: int, element_bytes: int, most: int) -> int:
+    """The threads of a slab: an even share, in whole sectors of memory where it can be."""
+    threads, sector = channels // lanes, SECTOR_BYTES // (element_bytes * lanes)
     return min(threads, most, round_up(even_share(threads, most), sector))
 
 

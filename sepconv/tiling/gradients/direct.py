@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sepconv.arguments import MAX_AXIS, pack_call, pack_divisor, pack_grid, pack_ints, pack_strides
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
-from sepconv.tiling.arithmetic import SECTOR_BYTES, WARP_SIZE, ceil_div, even_share, round_up
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div
 from sepconv.tiling.axis import fit_length, is_dilated
 from sepconv.tiling.gradients import patch as patches
 from sepconv.tiling.gradients.patch import (
@@ -20,6 +20,7 @@ from sepconv.tiling.gradients.patch import (
 from sepconv.tiling.gradients.problem import Backward
 from sepconv.tiling.gradients.splits import Split, count_splits
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, column_pitch
+from sepconv.tiling.slab import share_channels
 
 KERNEL = Kernel(
     "register_gradient_direct",
@@ -55,7 +56,7 @@ def choose_patch(backward: Backward) -> GradientPatch:
 
     # Two channels fill a 32-bit access in the 16-bit types, but they double the registers.
     lanes = min(2, max_lanes(backward)) if taps <= (MANY_TAPS if is_half else FEW_TAPS) else 1
-    if max(rows.stride, cols.stride) > 1:
+    if backward.depthwise.is_strided:
         if rows.taps == 1:
             return patch(1, 8, lanes=lanes)
         if taps > MANY_TAPS:
@@ -94,7 +95,8 @@ def choose_tile(backward: Backward, device: DeviceLimits) -> Tile:
 def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
     forward, wanted, cells = backward.forward, backward.wanted, apply_patch(backward, tile.patch)
     channels = (forward.output if wanted.weight else forward.input).shape[1]
-    slab_threads = _slab_threads(backward, tile, channels)
+    most = WARP_SIZE if backward.channels_last else 1
+    slab_threads = share_channels(channels, cells.lanes, forward.element_bytes, most)
     slabs, members = ceil_div(channels, slab_threads * cells.lanes), tile.threads // slab_threads
     grid = (forward.input.shape[0], 1, cells.rows.patches(), cells.cols.patches())
     passes, blocks_each = ceil_div(math.prod(grid), members), slabs * cells.tap_blocks
@@ -126,12 +128,3 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
         written=patches.written(backward),
     )
     return Split(launch, splits)
-
-
-def _slab_threads(backward: Backward, tile: Tile, channels: int) -> int:
-    """An even share of the channels, in whole sectors of memory where it can be."""
-    if not backward.channels_last:
-        return 1
-    threads, most = channels // tile.patch.lanes, WARP_SIZE
-    sector = SECTOR_BYTES // (backward.forward.element_bytes * tile.patch.lanes)
-    return min(threads, most, round_up(even_share(threads, most), sector))

@@ -75,7 +75,7 @@ def choose_patch(backward: Backward) -> GradientPatch:
     rows, cols, taps = backward.depthwise.rows, backward.depthwise.cols, backward.depthwise.taps
     patch, element_bytes = partial(patch_of, backward), backward.forward.element_bytes
     vector = backward.forward.input.vector_along(3, element_bytes)
-    if max(rows.stride, cols.stride) > 1:
+    if backward.depthwise.is_strided:
         if rows.taps == 1:
             return patch(1, 16)
         if taps > MANY_TAPS:
