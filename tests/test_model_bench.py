@@ -164,7 +164,7 @@ def test_the_report_shows_means_losses_and_failures(tmp_path):
 )
 def test_the_options_filter_the_jobs(options, count, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("sepconv.cli._table_of_this_gpu", lambda: tmp_path / "none")
+    monkeypatch.setattr("sepconv.cli.bench.table_of_this_gpu", lambda: tmp_path / "none")
     monkeypatch.setattr(model_run, "run_models", lambda jobs, *_: (0, len(jobs) != count))
     assert main(["bench", "--reports", str(tmp_path), "--models", *options.split()]) == 0
 

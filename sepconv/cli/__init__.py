@@ -1,0 +1,33 @@
+"""The `sepconv` command. Each module here adds its subcommands with `add_to`."""
+
+import argparse
+from collections.abc import Sequence
+
+from sepconv.bench.results import ResultsError
+from sepconv.bench.workloads import WorkloadError
+from sepconv.cli import bench, tune
+from sepconv.cli.command import fail
+from sepconv.errors import BuildError, ProblemFileError
+from sepconv.tuning.table import TableError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0 if all went well, 1 if a result was wrong, 2 if the command could not be carried out."""
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+    except WorkloadError as error:
+        arguments.parser.error(str(error))
+    except TableError as error:
+        return fail(f"{error}; move it away or delete it")
+    except (ResultsError, ProblemFileError, BuildError, OSError) as error:
+        return fail(str(error))
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sepconv")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for module in (bench, tune):
+        module.add_to(commands)
+    return parser
