@@ -1,0 +1,44 @@
+"""A depthwise filter of one column, with the sizes of KernelBench's problem 83.
+
+The stride and the padding apply to the width too.
+"""
+
+import torch
+from torch import nn
+
+batch_size = 64
+in_channels = 8
+height = 512
+width = 512
+kernel_size = 3
+stride = 1
+padding = 0
+dilation = 1
+
+
+class Model(nn.Module):
+    def __init__(
+        self,
+        in_channels: int,
+        kernel_size: int,
+        stride: int = 1,
+        padding: int = 0,
+        dilation: int = 1,
+        bias: bool = False,
+    ) -> None:
+        super().__init__()
+        column = (kernel_size, 1)
+        self.conv2d = nn.Conv2d(
+            in_channels, in_channels, column, stride, padding, dilation, in_channels, bias
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.conv2d(x)
+
+
+def get_inputs() -> list[torch.Tensor]:
+    return [torch.rand(batch_size, in_channels, height, width)]
+
+
+def get_init_inputs() -> list[int]:
+    return [in_channels, kernel_size, stride, padding, dilation]
