@@ -23,14 +23,18 @@ def kernel_files() -> dict[str, str]:
 
 
 def instantiation(plan: Plan) -> str:
-    members = "\n".join(_member(name, value) for name, value in plan.constants.items())
     return (
         f'#include "{plan.kernel.file}"\n'
         "using namespace sepconv;\n"
-        f"struct Config {{\n{members}\n}};\n"
+        f"{config(plan)}"
         f"using Kernel = {plan.kernel.template}<Config>;\n"
         f"SEPCONV_KERNEL({plan.kernel.name}, Kernel)\n"
     )
+
+
+def config(plan: Plan) -> str:
+    members = "\n".join(_member(name, value) for name, value in plan.constants.items())
+    return f"struct Config {{\n{members}\n}};\n"
 
 
 def _member(name: str, value: int | bool | str) -> str:

@@ -1,0 +1,1 @@
+"""The parts of an exported file that are the same for every problem."""
