@@ -96,7 +96,8 @@ struct GeneralProduct {
   using Real = Sum<Value>;
   static constexpr bool kTf32 = kRoundsFactors;
   static constexpr int kMaxThreads = 128, kMinBlocks = 1;
-  static constexpr int kThreadPixels = 4, kPixels = kThreadPixels * kMaxThreads;
+  static constexpr int kThreadPixels = sizeof(Real) == 8 ? 2 : 4;  // whose sums take 64 registers
+  static constexpr int kPixels = kThreadPixels * kMaxThreads;
   static constexpr int kChannels = 16, kChunk = 64, kVector = kVectorBytes / sizeof(Real);
   static constexpr int kSharedBytes = kChunk * kChannels * sizeof(Real);
 

@@ -16,6 +16,7 @@ from sepconv.request import Options
 from sepconv.runtime.source import instantiation, kernel_files
 from sepconv.variants import VARIANTS
 from sepconv.verify.cases import Case
+from tests.assembly import registers_touched_in_flight
 
 nvrtc = pytest.importorskip("sepconv.runtime.nvrtc", reason="needs cuda-bindings")
 
@@ -121,20 +122,6 @@ def test_widely_dilated_filters(variant, operator, taps, dilation):
     options = Options(padding="same", dilation=(dilation, dilation))
     case = Case(operator, (8, 64, 64, 64), (taps, taps), out_channels=128, options=options)
     assert assert_compile(VARIANTS[variant], 90, [Workload("", "dilated", case)], SAMPLE_CONFIGS)
-
-
-def registers_touched_in_flight(assembly):
-    """The operands of a warpgroup product that another instruction names before its wait."""
-    in_flight, touched = set(), set()
-    for line in assembly.splitlines():
-        if product := re.search(r"HGMMA\.64x(\d+)x\S+ R(\d+), R(\d+)", line):
-            columns, sums, fragment = map(int, product.groups())
-            in_flight |= {*range(sums, sums + columns // 2), *range(fragment, fragment + 4)}
-        elif "WARPGROUP.DEPBAR.LE gsb0, 0x0" in line:
-            in_flight = set()
-        else:
-            touched |= in_flight & set(map(int, re.findall(r"\bR(\d+)", line)))
-    return touched
 
 
 @pytest.mark.parametrize("config", SAMPLE_CONFIGS)

@@ -7,6 +7,7 @@ import ast
 import symtable
 from collections.abc import Collection, Iterator
 from importlib.machinery import PathFinder
+from pathlib import Path
 from typing import NamedTuple
 
 from torch import nn
@@ -97,8 +98,9 @@ class _Text:
 
 
 def _is_main_guard(statement: ast.stmt) -> bool:
-    is_bare_if = isinstance(statement, ast.If) and not statement.orelse
-    return is_bare_if and ast.unparse(statement.test) == _MAIN_GUARD
+    if not isinstance(statement, ast.If) or statement.orelse:
+        return False
+    return ast.unparse(statement.test) == _MAIN_GUARD
 
 
 def _model_and_forward(statements: list[ast.stmt]) -> tuple[ast.ClassDef, ast.FunctionDef]:
@@ -130,10 +132,16 @@ def _check_standalone(file: ProblemFile, statements: list[ast.stmt], model: ast.
             raise ProblemFileError(f"line {use.lineno} uses Model, which the export will not have")
         for node in ast.walk(statement):
             for name in _imported_packages(node):
-                if name == "sepconv" or PathFinder.find_spec(name, [str(file.path.parent)]):
+                if name == "sepconv" or _is_beside(file.path, name):
                     raise ProblemFileError(
                         f"it imports {name}, but the export must stand alone; copy in what it uses"
                     )
+
+
+def _is_beside(path: Path, package: str) -> bool:
+    """A bare folder counts only if nothing installed has its name."""
+    found = PathFinder.find_spec(package, [str(path.resolve().parent)])
+    return found is not None and bool(found.origin or not PathFinder.find_spec(package))
 
 
 def _imported_packages(node: ast.AST) -> list[str]:

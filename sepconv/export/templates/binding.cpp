@@ -126,7 +126,7 @@ bool is_channels_last(const Tensor& tensor) {
 Tensor convolve(const Tensor& input, const Conv2d* depthwise, const Conv2d* product, bool tf32) {
   TORCH_CHECK(input.is_cuda(), "the kernels run on a CUDA GPU, but the input is on ",
               input.device(), "; move the model and its input there");
-  if (input.dim() == 3) return convolve(input.unsqueeze(0), depthwise, product, tf32).squeeze(0);
+  if (input.dim() == 3) return convolve(input.unsqueeze(0), depthwise, product, tf32).squeeze_(0);
   TORCH_CHECK(input.dim() == 4, "the input must be (N, C, H, W) or (C, H, W), but got ",
               input.sizes());
   TORCH_CHECK(input.numel() > 0 || input.size(0) == 0,

@@ -17,8 +17,8 @@ def run_conv_layers(
     for layer in layers:
         tensors += [layer.weight, layer.bias]
         geometries.append((layer.stride, layer.padding, layer.dilation, layer.groups))
-    if torch.is_autocast_enabled(input.device.type):
-        dtype = torch.get_autocast_dtype(input.device.type)
+    if torch.is_autocast_enabled("cuda"):
+        dtype = torch.get_autocast_dtype("cuda")
         tensors = [it.to(dtype) if _autocast_takes(it) else it for it in tensors]
     if torch.is_grad_enabled():
         return typing.cast(torch.Tensor, _ConvLayers.apply(extension, geometries, *tensors))
@@ -86,9 +86,11 @@ class _ConvLayers(torch.autograd.Function):
     def backward(ctx: typing.Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         needed = ctx.needs_input_grad[2:]
         is_differentiated_again = torch.is_grad_enabled()
-        with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
+        with torch.enable_grad(), torch.autocast("cuda", enabled=False):
             # Aliases keep this pass from running the tensors' own hooks.
-            tensors = [it if it is None else it.view_as(it) for it in ctx.saved_tensors]
+            tensors: list[typing.Any] = [
+                it if it is None else it.view_as(it) for it in ctx.saved_tensors
+            ]
             x = tensors[0]
             stages = zip(tensors[1::2], tensors[2::2], ctx.geometries, strict=True)
             for weight, bias, geometry in stages:

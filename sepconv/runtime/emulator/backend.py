@@ -69,13 +69,7 @@ class Emulator:
         def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
             given = (*operands, output)
             pointers = POINTERS.pack(*(0 if t is None else t.data_ptr() for t in given))
-            packed = ctypes.create_string_buffer(pointers + plan.arguments + _STRUCT_PADDING)
-            for it in plan.tensor_maps:
-                data = POINTERS.unpack(pointers)[it.operand]
-                traits = (it.strides[0], it.rounds_to_tf32, it.is_swizzled)
-                _TENSOR_MAP.pack_into(
-                    packed, it.offset, data, *traits, *it.sizes, *it.strides, *it.box
-                )
+            packed = ctypes.create_string_buffer(pack_launch(plan, pointers) + _STRUCT_PADDING)
             tensors = [
                 _describe(t, i in plan.written) for i, t in enumerate(given) if t is not None
             ]
@@ -89,6 +83,16 @@ class Emulator:
 
     def prepare(self, plans: Sequence[Plan]) -> None:
         """Nobody serves a model on the emulator, so a build can wait until it is needed."""
+
+
+def pack_launch(plan: Plan, pointers: bytes) -> bytes:
+    """A kernel's arguments, with tensor maps in the emulator's form."""
+    packed = bytearray(pointers + plan.arguments)
+    for it in plan.tensor_maps:
+        data = POINTERS.unpack(pointers)[it.operand]
+        traits = (it.strides[0], it.rounds_to_tf32, it.is_swizzled)
+        _TENSOR_MAP.pack_into(packed, it.offset, data, *traits, *it.sizes, *it.strides, *it.box)
+    return bytes(packed)
 
 
 def _describe(tensor: Tensor, is_output: bool) -> _Tensor:
