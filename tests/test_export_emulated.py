@@ -97,6 +97,12 @@ def test_a_block_that_is_faster_in_two_launches_has_a_tuned_kernel_for_each(buil
     assert launches == [Launch(it.plan.kernel.name, 2) for it in export.tuned]
 
 
+def test_a_far_larger_batch_is_not_cut_into_hundreds_of_launches(separable):
+    separable.runs_kernels = False
+    _, launches = separable.run(separable.models()[1], torch.empty(1000, 32, 8, 32))
+    assert kernels(launches) == TWO_GENERAL
+
+
 def test_a_batch_is_not_split_at_a_misaligned_image(any_layer):
     model, new = any_layer.models()
     for batch, kernel in ((3, any_layer.tuned[0].plan.kernel.name), (6, "general")):

@@ -35,6 +35,8 @@ const std::vector<TunedKernel>& tuned_kernels();
 
 namespace {
 
+constexpr size_t kMostLaunches = 32;  // lest a huge batch of small images wait for the host
+
 bool is_aligned(intptr_t bytes) { return bytes % kVectorBytes == 0; }
 
 i64 image_bytes(const View& view, Type type) {
@@ -66,14 +68,15 @@ bool applies(const TunedKernel& kernel, const Convolution& call) {
          device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) >= kernel.shared_bytes;
 }
 
-// Empty if no launches add up to the batch, or if one would start at a misaligned image.
+// Empty unless a few launches add up to the batch and each starts at an aligned image.
 std::vector<const TunedLaunch*> cover_batch(const TunedKernel& kernel, const Convolution& call) {
   std::vector<const TunedLaunch*> parts;
   i64 left = call.input.shape[0];
   for (const TunedLaunch& part : kernel.launches) {
     for (; left >= part.images; left -= part.images) {
       const i64 first = call.input.shape[0] - left;
-      if (!is_aligned(first * image_bytes(call.input, call.type)) ||
+      if (parts.size() == kMostLaunches ||
+          !is_aligned(first * image_bytes(call.input, call.type)) ||
           !is_aligned(first * image_bytes(call.output, call.type))) {
         return {};
       }
