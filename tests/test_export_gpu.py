@@ -61,7 +61,9 @@ def assert_block_matches(actual, model, input):
     assert_matches(actual, expect(operands, Options(padding=(1, 1)), Arithmetic(tf32=True)))
 
 
+@large
 @every_example
+@pytest.mark.usefixtures("_room")
 def test_it_passes_verify(name, exported):
     problem = EXAMPLES / f"{name}.py"
     assert main(["verify", str(exported(problem)), "--reference", str(problem)]) == 0
