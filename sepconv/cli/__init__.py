@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sepconv.bench.results import ResultsError
 from sepconv.bench.workloads import WorkloadError
-from sepconv.cli import bench, export, tune
+from sepconv.cli import bench, export, tune, verify
 from sepconv.cli.command import fail
 from sepconv.errors import BuildError, ProblemFileError
 from sepconv.tuning.table import TableError
@@ -28,6 +28,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sepconv")
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (bench, export, tune):
+    for module in (bench, export, tune, verify):
         module.add_to(commands)
     return parser

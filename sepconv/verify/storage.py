@@ -46,11 +46,15 @@ class GuardedTensor:
         extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         self.buffer = torch.full((guard + offset + max(extent, 0) + guard,), math.nan, **like)
         self.tensor = self.buffer.as_strided(shape, strides, guard + offset)
+        self.guards = self.buffer[:guard], self.buffer[len(self.buffer) - guard :]
 
     def fill(self, draw: Callable[[Sequence[int]], Tensor]) -> None:
         """Writes new values at the same addresses."""
         distinct = self.tensor[tuple(slice(None if s else 1) for s in self.tensor.stride())]
         distinct.copy_(draw(distinct.shape))
+
+    def has_intact_guards(self) -> bool:
+        return bool(torch.cat(self.guards).isnan().all())
 
     def bits(self) -> Tensor:
         return self.buffer.view(torch.uint8).clone()
@@ -87,9 +91,5 @@ class GuardedOutputs(TorchFunctionMode):
         count = len(self._outputs)
         if count != launches if one_each else launches and not count:
             raise AssertionError(f"{count} allocations for {launches} launches")
-        for output in self._outputs:
-            before, _, after = output.buffer.split(
-                [self._guard, output.tensor.numel(), self._guard]
-            )
-            if not (before.isnan().all() and after.isnan().all()):
-                raise AssertionError("memory beside an output was written")
+        if not all(output.has_intact_guards() for output in self._outputs):
+            raise AssertionError("memory beside an output was written")

@@ -25,7 +25,7 @@ MAX_MULTIPLY_ADDS = 8_000_000  # keeps a case well under a second on the emulato
 MAX_ELEMENTS = 120_000
 
 
-class _Axis(NamedTuple):
+class DrawnAxis(NamedTuple):
     size: int
     taps: int
     stride: int
@@ -38,21 +38,22 @@ def _mostly(usual: Sequence[int], rare: Sequence[int]) -> st.SearchStrategy[int]
     return st.sampled_from([*usual] * repeats + [*rare])
 
 
-_SIZES = st.one_of(st.integers(1, 20), st.sampled_from([4, 8, 16, 24, 33, 40, 65, 72, 130, 264]))
-_LARGE_SIZES = st.sampled_from([28, 32, 33, 38, 56, 75])
-_FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72, 249]))
-_MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
+SIZES = st.one_of(st.integers(1, 20), st.sampled_from([4, 8, 16, 24, 33, 40, 65, 72, 130, 264]))
+LARGE_SIZES = st.sampled_from([28, 32, 33, 38, 56, 75])
+FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72, 249]))
+MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
+MULTIPLIERS = _mostly([1], [2, 3])
 
 
 @st.composite
-def _axes(draw: st.DrawFn, sizes: st.SearchStrategy[int], same: bool) -> _Axis:
+def filter_axes(draw: st.DrawFn, sizes: st.SearchStrategy[int], same: bool) -> DrawnAxis:
     taps = draw(_mostly([1, 3, 3, 2, 5, 7], [4, 6, 9, 13, 21, 31]))
     stride = 1 if same else draw(_mostly([1, 1, 2], [3, 4, 5, 40]))
     dilation = draw(_mostly([1], [2, 2, 3, 12, 36, 70]))
     span = (taps - 1) * dilation + 1
     size = draw(sizes)
     padding = draw(_mostly([0, 1, span // 2], [2, 3, min(span + 1, 12)]))
-    return _Axis(size, taps, stride, max(padding, -((size - span) // 2)), dilation)
+    return DrawnAxis(size, taps, stride, max(padding, -((size - span) // 2)), dilation)
 
 
 @st.composite
@@ -90,12 +91,14 @@ def cases(
         EXACT_ACTIVATIONS if data == "integers" else [*ACTIVATIONS]
     )
     same = operator != "pointwise" and bool(draw(_mostly([0], [1])))
-    sizes = draw(st.sampled_from([_SIZES, _LARGE_SIZES]))
+    sizes = draw(st.sampled_from([SIZES, LARGE_SIZES]))
     axes = (
-        sizes.map(lambda n: _Axis(n, 1, 1, 0, 1)) if operator == "pointwise" else _axes(sizes, same)
+        sizes.map(lambda n: DrawnAxis(n, 1, 1, 0, 1))
+        if operator == "pointwise"
+        else filter_axes(sizes, same)
     )
     size, taps, stride, padding, dilation = zip(draw(axes), draw(axes), strict=True)
-    channels = draw(_FEW_CHANNELS if operator == "depthwise" else _MANY_CHANNELS)
+    channels = draw(FEW_CHANNELS if operator == "depthwise" else MANY_CHANNELS)
     sides: Any = padding
     if operator != "pointwise" and draw(_mostly([0], [1])):
         shifts = [draw(st.integers(-side, side)) for side in padding]
@@ -110,8 +113,8 @@ def cases(
             operator,
             (draw(st.integers(1, 3)), channels, *size),
             taps,
-            multiplier=1 if operator == "pointwise" else draw(_mostly([1], [2, 3])),
-            out_channels=1 if operator == "depthwise" else draw(_MANY_CHANNELS),
+            multiplier=1 if operator == "pointwise" else draw(MULTIPLIERS),
+            out_channels=1 if operator == "depthwise" else draw(MANY_CHANNELS),
             options=options,
             extras=draw(
                 st.frozensets(st.sampled_from(["depthwise_bias", "pointwise_bias", "residual"]))
@@ -157,7 +160,7 @@ def cases_for(variant: str, operator: Operator, limits: DeviceLimits) -> st.Sear
 
 def _affordable(case: Case) -> Case:
     """Halves the largest dimension, padding it to fit the filter, until the case is quick."""
-    while not _is_quick(case):
+    while not is_quick(case):
         shape = list(case.input_shape)
         weights = (8, 0.1 if case.operator != "depthwise" else 1, 1, 1)  # the batch goes first
         axis = max(range(4), key=lambda i: (shape[i] - 1) * weights[i])
@@ -175,7 +178,7 @@ def _affordable(case: Case) -> Case:
     return case
 
 
-def _is_quick(case: Case) -> bool:
+def is_quick(case: Case) -> bool:
     batch, _, height, width = case.output_shape
     pixels, channels = batch * height * width, case.input_shape[1] * case.multiplier
     multiply_adds = pixels * channels * (4 * math.prod(case.filter_size) + case.out_channels)

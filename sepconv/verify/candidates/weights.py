@@ -1,0 +1,102 @@
+"""Finds which of a candidate's tensors could hold each of the reference's weights.
+
+Names and shapes leave few ways. The checks try each, and accuse a candidate only if all fail.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, islice, product
+from operator import mul
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sepconv.verify.candidates.trial import Failure
+
+_MAX_MATCHINGS = 48
+# The channels may come first or last. A filter's rows and columns may swap only if the shape says
+# so: in a square filter, that is a fault.
+_ORDERS = ((0, 1, 2, 3), (2, 3, 1, 0))
+_COLUMNS_FIRST = ((0, 1, 3, 2), (3, 2, 1, 0))
+_HINTS = {"depthwise": ("depth", "dw"), "pointwise": ("point", "pw")}
+
+
+class Slot(NamedTuple):
+    name: str
+    order: tuple[int, ...]  # of the reference's axes in it
+
+    def arrange(self, values: Tensor, like: Tensor) -> Tensor:
+        return values.permute(self.order).reshape(like.shape)
+
+
+Matching = dict[str, Slot]  # by operand, such as "depthwise_weight"
+
+
+def tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """Parameters, then buffers, then plain attributes."""
+    found: dict[str, Tensor] = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    for prefix, module in model.named_modules():
+        plain = {name: it for name, it in vars(module).items() if isinstance(it, Tensor)}
+        found.update({f"{prefix}.{name}".lstrip("."): it for name, it in plain.items()})
+    return {name: tensor for name, tensor in found.items() if tensor.is_floating_point()}
+
+
+def matchings(model: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> list[Matching]:
+    """The likeliest first."""
+    tensors = tensors_of(model)
+    choices = []
+    for operand, shape in shapes.items():
+        names = sorted(tensors, key=lambda it: _unlikeness(it, tensors[it], operand, shape))
+        choices.append([Slot(it, order) for it in names for order in _orders(shape, tensors[it])])
+    distinct = (it for it in product(*choices) if len({slot.name for slot in it}) == len(it))
+    found = [dict(zip(shapes, it, strict=True)) for it in islice(distinct, _MAX_MATCHINGS)]
+    if not found:
+        held = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        raise Failure(
+            "missing weights", f"Model has {_listed(shapes)}, but ModelNew has {_listed(held)}"
+        )
+    return found
+
+
+def load_weights(model: nn.Module, matching: Matching, values: Mapping[str, Tensor]) -> None:
+    tensors = tensors_of(model)
+    with torch.no_grad():
+        for operand, slot in matching.items():
+            tensors[slot.name].copy_(slot.arrange(values[operand], tensors[slot.name]))
+    model.load_state_dict(model.state_dict())  # a candidate may repack its weights in a hook
+
+
+def _orders(shape: Sequence[int], tensor: Tensor) -> Iterator[tuple[int, ...]]:
+    if tensor.numel() != math.prod(shape):
+        return
+    if len(shape) == 1:
+        yield (0,)
+        return
+    fitting = [it for it in _ORDERS if _is_grouping(tensor.shape, [shape[axis] for axis in it])]
+    fitting = fitting or [
+        it for it in _COLUMNS_FIRST if _is_grouping(tensor.shape, [shape[axis] for axis in it])
+    ]
+    # Orders that differ only in axes of one element are the same.
+    moving = {tuple(axis for axis in it if shape[axis] > 1): it for it in fitting or _ORDERS}
+    yield from moving.values()
+
+
+def _is_grouping(shape: Sequence[int], axes: Sequence[int]) -> bool:
+    """Whether each size of the shape is a product of neighbouring axes."""
+    return set(accumulate(shape, mul)) <= {1, *accumulate(axes, mul)}
+
+
+def _unlikeness(name: str, tensor: Tensor, operand: str, shape: Sequence[int]) -> tuple[bool, ...]:
+    stage, _, role = operand.partition("_")
+    name = name.lower()
+    return (
+        not isinstance(tensor, nn.Parameter),
+        ("bias" in name) != (role == "bias"),
+        not any(hint in name for hint in _HINTS[stage]),
+        tensor.shape != shape,
+    )
+
+
+def _listed(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "no tensors"
