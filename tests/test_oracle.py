@@ -3,10 +3,14 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sepconv.request import Operands, Options
-from sepconv.verify.oracle import Arithmetic, assert_matches, expect
+from sepconv.verify.cases import CaseTensors
+from sepconv.verify.oracle import Arithmetic, assert_matches, expect, expect_in_parts
 from sepconv.verify.storage import GuardedOutputs
+from sepconv.verify.strategies import cases
 
 
 @pytest.fixture
@@ -61,3 +65,23 @@ def test_a_write_beside_an_output_is_seen():
     output.as_strided((5,), (1,)).zero_()
     with pytest.raises(AssertionError, match="beside an output"):
         outputs.assert_guards_intact(1)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("operator", ["depthwise", "pointwise", "separable"])
+def test_parts_add_up_to_the_whole(operator):
+    @settings(max_examples=12)
+    @given(cases(operator, data_kinds=["integers"]), st.integers(2, 9))
+    def check(case, parts):
+        operands, arithmetic = (
+            CaseTensors(case, torch.device("cpu")).refill(),
+            Arithmetic(exact=True),
+        )
+        whole = expect(operands, case.options, arithmetic).values
+        joined = torch.full_like(whole, torch.nan)
+        elements = 1 + whole.numel() // parts
+        for images, rows, part in expect_in_parts(operands, case.options, arithmetic, elements):
+            joined[images, :, rows] = part.values
+        assert torch.equal(joined, whole)
+
+    check()

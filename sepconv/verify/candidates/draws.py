@@ -67,14 +67,15 @@ def plan_trials(space: Space, count: int, seed: int, most_elements: int) -> list
     small = small_own_trial(space, seed)
     planned = [small] if small else []
     planned += _neighbours(space, small, most_elements)
-    planned += sample(trials(space, ()), 1 + int(count * _OWN_ARGUMENTS_SHARE), seed)
-    for name in space.varied:
-        share = int(count * _ONE_ARGUMENT_SHARE / len(space.varied))
-        planned += sample(trials(space, [name]), 1 + share, seed)
-    if len(planned) < count:
-        planned += sample(trials(space), 2 * (count - len(planned)), seed)  # some will repeat
-    distinct = list({str(trial): trial for trial in planned}.values())[:count]
-    return [replace(trial, seed=seed + index) for index, trial in enumerate(distinct)]
+    shares: list[tuple[list[str] | None, float]] = [([], _OWN_ARGUMENTS_SHARE)]
+    shares += [([name], _ONE_ARGUMENT_SHARE / len(space.varied)) for name in space.varied]
+    shares.append((None, 2))  # it fills the rest, though some draws repeat
+    distinct = {str(trial): trial for trial in planned}
+    for varied, share in shares:
+        if len(distinct) < count and (examples := int(count * share)):
+            distinct |= {str(it): it for it in sample(trials(space, varied), examples, seed)}
+    chosen = list(distinct.values())[:count]
+    return [replace(trial, seed=seed + index) for index, trial in enumerate(chosen)]
 
 
 def _neighbours(space: Space, small: Trial | None, most_elements: int) -> list[Trial]:

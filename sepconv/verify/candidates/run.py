@@ -33,7 +33,8 @@ def signed(tensor: Tensor, generator: torch.Generator) -> None:
 
 
 def integers(tensor: Tensor, generator: torch.Generator) -> None:
-    tensor.random_(-2, 3, generator=generator)
+    """-2, -1, 1 or 2. A zero could hide a fault in a case of a few elements."""
+    tensor.random_(-2, 2, generator=generator).add_(tensor >= 0)
 
 
 class Run:

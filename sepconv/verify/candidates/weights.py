@@ -45,10 +45,21 @@ def tensors_of(model: nn.Module) -> dict[str, Tensor]:
 def matchings(model: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> list[Matching]:
     """The likeliest first."""
     tensors = tensors_of(model)
+    # These have PyTorch's layout, even if they are square.
+    layers = [it for it in model.modules() if isinstance(it, (nn.Conv2d, nn.Linear))]
+    standard = {
+        name for name, tensor in tensors.items() if any(tensor is it.weight for it in layers)
+    }
     choices = []
     for operand, shape in shapes.items():
         names = sorted(tensors, key=lambda it: _unlikeness(it, tensors[it], operand, shape))
-        choices.append([Slot(it, order) for it in names for order in _orders(shape, tensors[it])])
+        choices.append(
+            [
+                Slot(name, order)
+                for name in names
+                for order in islice(_orders(shape, tensors[name]), 1 if name in standard else None)
+            ]
+        )
     distinct = (it for it in product(*choices) if len({slot.name for slot in it}) == len(it))
     found = [dict(zip(shapes, it, strict=True)) for it in islice(distinct, _MAX_MATCHINGS)]
     if not found:
