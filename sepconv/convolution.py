@@ -1,32 +1,24 @@
 """The path every call takes: tracing, autocast and autograd around the dispatched route."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _dispatch_tls_is_dispatch_key_included,
-    _get_tracing_state,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import forward_ad
 
 from sepconv.activations import ACTIVATIONS, activate
-from sepconv.backward import route as backward_route
-from sepconv.backward.pytorch import Gradients, pointwise_gradients
-from sepconv.custom_op import call_backward_operator, call_operator
+from sepconv.autocast import autocast_type, cast
+from sepconv.backward.pytorch import pointwise_gradients
+from sepconv.codegen import Code, Names, listed
+from sepconv.custom_op import call_operator
+from sepconv.depthwise_autograd import depthwise_gradients, eager_apply, write_differentiated
 from sepconv.describe import check_types_and_devices
-from sepconv.dispatch import HandOver, Route, Tensors, TwoStages, route_for
+from sepconv.dispatch import HandOver, Launch, Route, Tensors, TwoStages, route_for
+from sepconv.interception import TRANSFORMED, is_intercepted, is_transformed
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
-from sepconv.request import PLAIN_TENSORS, Operands, Options
+from sepconv.request import Operands, Options
 from sepconv.settings import emulating
 from sepconv.variants import variant_name
-
-_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
-TRANSFORMED = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
-DIFFERENTIATED_AGAIN = "the gradients will be differentiated again"
 
 
 def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
@@ -34,17 +26,17 @@ def convolve(operands: Operands, options: Options, variant: str | None) -> Tenso
     if compiling:
         # Under torch 2.11's Dynamo, is_exporting() is true for torch.compile as well.
         exporting = torch.compiler._is_exporting_flag
-        if exporting or _is_transformed(operands) or _has_no_backend(operands):
+        if exporting or is_transformed(operands) or _has_no_backend(operands):
             return convolve_with_pytorch(operands, options)
     else:
         variant = variant_name(variant)
-        if _is_transformed(operands) or is_in_dispatch_mode():
+        if is_intercepted(operands):
             return HandOver(TRANSFORMED).run(operands, options)
     if options.is_unbatched(operands.input):
         return convolve(operands._replace(input=operands[0][None]), options, variant).squeeze(0)
 
-    if torch._C._is_any_autocast_enabled() and _autocast_type(operands.input) is not None:
-        operands = Operands(*autocast(operands))
+    if (dtype := autocast_type(operands.input)) is not None:
+        operands = cast(operands, dtype)
         # Autocast leaves the residual alone, so PyTorch adds it in the wider type.
         if operands.residual is not None and operands.residual.dtype != operands.input.dtype:
             return _finish_apart(operands, options, variant)
@@ -67,17 +59,30 @@ def follow(route: Route | None, tensors: Tensors, options: Options, variant: str
         operands = Operands(*tensors)
         intermediate = convolve(operands.depthwise_stage(), options, variant)
         return convolve(operands.pointwise_stage(intermediate), options, variant)
-    input, depthwise, depthwise_bias, pointwise, _, residual = tensors
-    if residual is not None or _last_activation(tensors, options) is not None:
+    if tensors[5] is not None or _last_activation(tensors, options) is not None:
         return _finish_apart(Operands(*tensors), options, variant)
     if route is not None:
-        if pointwise is None:  # autograd spends time on every argument, even on None
-            return _apply_eagerly(route, options, variant, input, depthwise, depthwise_bias)
         return _apply_eagerly(route, options, variant, *tensors[:5])
     # Dynamo loses a gradient, or gives up, if one tensor fills two operands.
     views = [None if tensor is None else tensor.view_as(tensor) for tensor in tensors[:5]]
     output: Tensor = _Convolution.apply(route, options, variant, *views)
     return output
+
+
+def write_followed(
+    code: Code, names: Names, tensors: Tensors, route: Route, options: Options, variant: str
+) -> str:
+    """What `follow` comes to for such tensors."""
+    if requires_grad(tensors):
+        if type(route) is Launch and tensors[3] is None and options.depthwise_activation is None:
+            write_differentiated(code, names, route, options, variant)
+        else:
+            code.add(
+                f"if $enabled(): return $follow(({listed(names)}))",
+                enabled=torch.is_grad_enabled,
+                follow=partial(follow, route, options=options, variant=variant),
+            )
+    return route.write(code, names, options)
 
 
 class _Convolution(torch.autograd.Function):
@@ -92,8 +97,8 @@ class _Convolution(torch.autograd.Function):
         input: Tensor,
         depthwise: Tensor | None,
         depthwise_bias: Tensor | None,
-        pointwise: Tensor | None = None,
-        pointwise_bias: Tensor | None = None,
+        pointwise: Tensor | None,
+        pointwise_bias: Tensor | None,
     ) -> Tensor:
         tensors = (input, depthwise, depthwise_bias, pointwise, pointwise_bias, None)
         # Only the intermediate of a fused call needs a bias again.
@@ -111,36 +116,19 @@ class _Convolution(torch.autograd.Function):
         input, depthwise, _, pointwise = saved
         gradients: tuple[Tensor | None, ...]
         if pointwise is None:
-            stage = _depthwise_gradients(grad, input, depthwise, ctx.options, ctx.variant, needed)
+            stage = depthwise_gradients(
+                grad, input, depthwise, ctx.options, needed[:3], ctx.variant
+            )
             gradients = (*stage, None, None)
         elif depthwise is None:
             stage = pointwise_gradients(grad, Operands(*saved), (needed[0], *needed[3:]))
             gradients = (stage[0], None, None, *stage[1:])
         else:
             gradients = _fused_gradients(grad, Operands(*saved), ctx.options, ctx.variant, needed)
-        return None, None, None, *gradients[: len(needed)]
+        return None, None, None, *gradients
 
 
-# Function.apply is Python that only serves torch.func, whose calls never come this far.
-_apply_eagerly: Callable[..., Tensor] = super(torch.autograd.Function, _Convolution).apply
-
-
-def _depthwise_gradients(
-    grad: Tensor,
-    input: Tensor,
-    weight: Any,
-    options: Options,
-    variant: str | None,
-    needed: tuple[bool, ...],
-) -> Gradients:
-    arguments = grad, input, weight, options, needed[:3]
-    if torch.compiler.is_compiling():
-        return call_backward_operator(*arguments, variant)
-    if torch.is_grad_enabled():
-        return backward_route.HandOver(DIFFERENTIATED_AGAIN).run(*arguments)
-    if is_transforming() or is_in_dispatch_mode():
-        return backward_route.HandOver(TRANSFORMED).run(*arguments)
-    return backward_route.depthwise_gradients(*arguments, variant or variant_name(None))
+_apply_eagerly = eager_apply(_Convolution)
 
 
 def _fused_gradients(
@@ -161,7 +149,7 @@ def _fused_gradients(
         return None, None, None, *pointwise
     if activation is not None:
         grad_sums = ACTIVATIONS[activation].backward(grad_sums, sums)
-    depthwise = _depthwise_gradients(grad_sums, *operands[:2], options, variant, needed)
+    depthwise = depthwise_gradients(grad_sums, *operands[:2], options, needed[:3], variant)
     return *depthwise, *pointwise
 
 
@@ -177,26 +165,6 @@ def _last_activation(tensors: Tensors, options: Options) -> str | None:
     return options.depthwise_activation if tensors[3] is None else options.pointwise_activation
 
 
-def _is_transformed(operands: Operands) -> bool:
-    for tensor in operands:
-        if tensor is not None and type(tensor) not in PLAIN_TENSORS:
-            return True
-    return is_transforming()
-
-
-def is_transforming() -> bool:
-    return (
-        _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _get_tracing_state() is not None
-    )
-
-
-def is_in_dispatch_mode() -> bool:
-    """Tracers that work before dispatch keep their modes on a stack of their own."""
-    return _len_torch_dispatch_stack() > 0 or _dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
-
-
 def _has_no_backend(operands: Operands) -> bool:
     return not (operands.input.is_cuda or (operands.input.is_cpu and emulating()))
 
@@ -206,22 +174,3 @@ def requires_grad(tensors: Tensors) -> bool:
         if tensor is not None and tensor.requires_grad:
             return True
     return False
-
-
-def _autocast_type(input: Tensor) -> torch.dtype | None:
-    """None if autocast is off for the input's device."""
-    device = "cuda" if input.is_cuda else input.device.type  # the second is ten times slower
-    is_on = not input.is_meta and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if is_on else None
-
-
-def autocast(tensors: Tensors) -> tuple[Any, ...]:
-    """Casts what autocast would."""
-    dtype = _autocast_type(tensors[0])
-    if dtype is None:
-        return tuple(tensors)
-    cast = list(tensors)
-    for place, tensor in enumerate(tensors[:5]):
-        if type(tensor) in PLAIN_TENSORS and tensor.dtype not in (dtype, torch.float64):
-            cast[place] = tensor.to(dtype) if tensor.is_floating_point() else tensor
-    return tuple(cast)

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sepconv.backward import route as backward_route
 from sepconv.backward.pytorch import Gradients
-from sepconv.backward.route import depthwise_gradients
-from sepconv.dispatch import Tensors, execute
+from sepconv.codegen import Code, Names, listed
+from sepconv.dispatch import Launch, Route, Tensors, route_for
 from sepconv.layout import dense_strides, suggests_channels_last, with_height, without_height
 from sepconv.padding import has_sides
 from sepconv.problem import View
@@ -104,13 +105,30 @@ def _with_strides(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
-def in_promised_layout(output: Tensor, tensors: Tensors) -> Tensor:
+def _route(tensors: Tensors, others: Sequence[Any]) -> tuple[Route, Options]:
+    options = unpack_options(*others[:-1])
+    return route_for(Operands(*tensors), options, variant_name(others[-1])), options
+
+
+def _in_promised_layout(output: Tensor, tensors: Tensors) -> Tensor:
     return _with_strides(output, _promised_strides(tensors, output.shape))
 
 
 def _run(*arguments: Any) -> Tensor:
-    operands, options = Operands(*arguments[:6]), unpack_options(*arguments[6:12])
-    return in_promised_layout(execute(operands, options, variant_name(arguments[-1])), operands)
+    tensors = arguments[:6]
+    route, options = _route(tensors, arguments[6:])
+    return _in_promised_layout(route.run(tensors, options), tensors)
+
+
+def write_forward(code: Code, names: Names, tensors: Tensors, others: Sequence[Any]) -> str:
+    """What `_run` comes to for such arguments."""
+    route, options = _route(tensors, others)
+    output = route.write(code, names, options)
+    if type(route) is Launch and route.output.strides == _promised_strides(
+        tensors, route.output.shape
+    ):
+        return output
+    return code.let(f"$lay_out({output}, ({listed(names)}))", lay_out=_in_promised_layout)
 
 
 def _predict(*arguments: Any) -> Tensor:
@@ -119,14 +137,33 @@ def _predict(*arguments: Any) -> Tensor:
     return operands.input.new_empty_strided(shape, _promised_strides(operands, shape))
 
 
-def _run_backward(grad: Tensor, input: Tensor, weight: Tensor, *arguments: Any) -> list[Tensor]:
-    *geometry, wanted, variant = arguments
-    grad_input, *others = depthwise_gradients(
-        grad, input, weight, unpack_options(*geometry), tuple(wanted), variant_name(variant)
+def _backward_route(tensors: Tensors, others: Sequence[Any]) -> backward_route.Route:
+    *geometry, wanted, variant = others
+    grad, input, weight = tensors
+    options = unpack_options(*geometry)
+    return backward_route.route_for(
+        grad, input, weight, options, tuple(wanted), variant_name(variant)
     )
+
+
+def _wanted(gradients: Gradients, input_strides: tuple[int, ...]) -> list[Tensor]:
+    grad_input, *others = gradients
     if grad_input is not None:
-        grad_input = _with_strides(grad_input, _promised_input_gradient(input))
+        grad_input = _with_strides(grad_input, input_strides)
     return [it for it in (grad_input, *others) if it is not None]
+
+
+def _run_backward(*arguments: Any) -> list[Tensor]:
+    tensors = arguments[:3]
+    gradients = _backward_route(tensors, arguments[3:]).run(*tensors)
+    return _wanted(gradients, _promised_input_gradient(tensors[1]))
+
+
+def write_backward(code: Code, names: Names, tensors: Tensors, others: Sequence[Any]) -> str:
+    """What `_run_backward` comes to for such arguments."""
+    gradients = _backward_route(tensors, others).write(code, names)
+    strides = _promised_input_gradient(tensors[1])
+    return code.let(f"$wanted(({listed(gradients)}), $strides)", wanted=_wanted, strides=strides)
 
 
 def _predict_backward(grad: Tensor, input: Tensor, weight: Tensor, *arguments: Any) -> list[Tensor]:

@@ -2,7 +2,8 @@
 
 import threading
 import warnings
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 
 from sepconv import matrix_product, runtime
-from sepconv.allocation import Allocator, allocator
+from sepconv.allocation import write_allocation
+from sepconv.codegen import Code, Names, listed, names_of
 from sepconv.describe import describe
 from sepconv.errors import UnsupportedError
 from sepconv.layout import without_height
@@ -27,7 +29,7 @@ MAX_ROUTES = 4096
 NOT_STRIDED = "a tensor is not a strided array"
 NOT_IN_MEMORY = "a tensor's values are not those in its memory"
 UNALLOCATED = -1
-_LARGEST_OFFSET = 2**44
+LARGEST_OFFSET = 2**44
 
 Tensors = Sequence[Any]  # Operands, or a plain tuple of the same, which is quicker to make
 
@@ -38,22 +40,42 @@ class Launch:
 
     call: Call
     plan: Plan
-    allocate: Allocator
     backend: runtime.Backend
+    present: Names  # of the operands that such a call has
+    output: View
+    dtype: torch.dtype
+    device: torch.device
+
+    def write(self, code: Code, names: Names, options: Options) -> str:
+        assert names[0] is not None
+        output = write_allocation(code, self.output, self.dtype, self.device, names[0])
+        code.launch(self._launcher, names, output)
+        code.add("$note($call)", note=note, call=self.call)
+        return output
 
     @cached_property
-    def _launch(self) -> runtime.Launcher:
+    def run(self) -> Callable[[Tensors, Options], Tensor]:
+        code = Code("tensors", "options")
+        code.add(f"{listed([name or '_' for name in self.present])} = tensors")
+        return code.returning(self.write(code, self.present, Options()))
+
+    @cached_property
+    def _launcher(self) -> runtime.Launcher:
         return self.backend.load(self.plan)
 
-    def run(self, tensors: Tensors, options: Options) -> Tensor:
-        output = self.allocate(tensors[0])
-        self._launch(tensors, output)
-        note(self.call)
-        return output
+
+class _Indirect(ABC):
+    """A route that a shortcut calls, since it has too much to do to gain from being written out."""
+
+    @abstractmethod
+    def run(self, tensors: Tensors, options: Options) -> Tensor: ...
+
+    def write(self, code: Code, names: Names, options: Options) -> str:
+        return code.let(f"$run(({listed(names)}), $options)", run=self.run, options=options)
 
 
 @dataclass
-class HandOver:
+class HandOver(_Indirect):
     """A route through PyTorch."""
 
     reason: str
@@ -78,7 +100,7 @@ class MatrixProduct(HandOver):
 
 
 @dataclass
-class TwoStages:
+class TwoStages(_Indirect):
     """A separable call whose stages each take a route of their own."""
 
     variant: str
@@ -100,14 +122,9 @@ class TwoStages:
 
 Route = Launch | HandOver | TwoStages
 routes: dict[tuple[Any, ...], Any] = {}  # forward and backward
-shortcuts: dict[Any, Any] = {}  # keyed and filled by shortcut.py
+shortcuts: dict[Any, Any] = {}  # quicker ways to the routes; see guard.py
 _lock = threading.Lock()
 _has_warned = False
-
-
-def execute(operands: Operands, options: Options, variant: str) -> Tensor:
-    """Runs a batched call. Autograd does not see our kernels from here."""
-    return route_for(operands, options, variant).run(operands, options)
 
 
 def route_for(operands: Operands, options: Options, variant: str) -> Route:
@@ -125,7 +142,7 @@ def route_for(operands: Operands, options: Options, variant: str) -> Route:
 
 def signature(tensors: Tensors) -> tuple[Any, ...] | None:
     """All that a route takes from the operands, or None if one is not plain strided memory."""
-    views: list[Any] = [tensors[3] is not None and allows_tf32()]
+    views: list[Any] = [is_pointwise(tensors) and allows_tf32()]
     try:
         for tensor in tensors:
             if tensor is None:
@@ -140,11 +157,16 @@ def signature(tensors: Tensors) -> tuple[Any, ...] | None:
     return tuple(views)
 
 
+def is_pointwise(tensors: Tensors) -> bool:
+    """Whether there is a pointwise stage. A backward pass has only three tensors."""
+    return len(tensors) > 3 and tensors[3] is not None
+
+
 def misalignment(tensor: Tensor) -> int:
     """How far the tensor starts past a whole vector, or UNALLOCATED."""
     pointer = tensor.data_ptr()
     # A view of freed storage has its offset for an address. Asking the storage takes longer.
-    if pointer < _LARGEST_OFFSET and not tensor.untyped_storage().data_ptr():
+    if pointer < LARGEST_OFFSET and not tensor.untyped_storage().data_ptr():
         return UNALLOCATED
     return pointer % VECTOR_BYTES
 
@@ -199,7 +221,8 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
     output = problem.output
     if options.axes == 1:
         output = View(without_height(output.shape), without_height(output.strides))
-    return Launch(call, choice.plan, allocator(output, problem.dtype, device), backend)
+    _, present = names_of(operands)
+    return Launch(call, choice.plan, backend, present, output, problem.dtype, device)
 
 
 def _is_capturing(device: torch.device) -> bool:

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._C import _get_tracing_state
 
-from sepconv.convolution import TRANSFORMED
 from sepconv.functional import depthwise_options, pointwise_options
+from sepconv.interception import TRANSFORMED
 from sepconv.recording import Call, note
 from sepconv.request import (
     PLAIN_TENSORS,

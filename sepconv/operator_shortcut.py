@@ -1,55 +1,55 @@
-"""Lets a compiled model's calls of our operator skip the dispatcher.
+"""Lets a compiled model's calls of our operators skip the dispatcher.
 
 Going into it from Python, and coming back out, takes longer than all the rest of a call, and a
-fused model is often bound by the host.
+compiled model is often bound by the host.
 """
 
+from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import torch
-from torch._C import _is_any_autocast_enabled, _len_torch_function_stack
-from torch.compiler import is_compiling
+from torch._C import _is_any_autocast_enabled, _len_torch_function_stack, is_grad_enabled
 
-from sepconv.convolution import is_in_dispatch_mode, is_transforming
-from sepconv.custom_op import in_promised_layout, unpack_options
-from sepconv.request import PLAIN_TENSORS, Operands, Options
-from sepconv.shortcut import call
-
-_ARGUMENTS = len(torch.ops.sepconv.convolve.default._schema.arguments)
+from sepconv.custom_op import write_backward, write_forward
+from sepconv.dispatch import shortcuts
+from sepconv.guard import learn
+from sepconv.interception import is_intercepted
+from sepconv.request import PLAIN_TENSORS
 
 
 def install() -> None:
-    for operator in (torch.ops.sepconv.convolve, torch.ops.sepconv.convolve_as_laid_out):
-        _install(operator.default)
+    _install(torch.ops.sepconv.convolve.default, write_forward)
+    _install(torch.ops.sepconv.convolve_as_laid_out.default, write_forward)
+    _install(torch.ops.sepconv.depthwise_backward.default, write_backward)
 
 
-def _install(overload: Any) -> None:
+def _install(overload: Any, write: Callable[..., str]) -> None:
     """Inductor's code calls the overload, which passes its arguments on to `_op`."""
-    dispatch = overload._op
+    dispatch, parameters = overload._op, overload._schema.arguments
+    argument_count = len(parameters)
+    tensor_count = sum("Tensor" in str(it.type) for it in parameters)
 
     def enter(*arguments: Any, **named: Any) -> Any:
-        if len(arguments) == _ARGUMENTS and not _is_observed():
-            tensors = arguments[:6]
-            output = call(_read_options, tensors, arguments[6:])
-            if output is not None:
-                return in_promised_layout(output, tensors)
-        return dispatch(*arguments, **named)
+        if (
+            len(arguments) != argument_count
+            or type(arguments[0]) not in PLAIN_TENSORS
+            or is_grad_enabled()
+            or _len_torch_function_stack()
+        ):
+            return dispatch(*arguments, **named)
+        key = (write, arguments[0].shape)
+        for shortcut in shortcuts.get(key, ()):
+            result = shortcut(*arguments)
+            if result is not None:
+                return result
+        return dispatch_and_learn(key, arguments)
+
+    def dispatch_and_learn(key: Any, arguments: tuple[Any, ...]) -> Any:
+        result = dispatch(*arguments)  # it refuses what the schema does not allow
+        tensors, others = arguments[:tensor_count], deepcopy(arguments[tensor_count:])
+        if not (is_intercepted(tensors) or _is_any_autocast_enabled()):
+            learn(key, tensors, lambda code, names: write(code, names, tensors, others), others)
+        return result
 
     overload._op = enter
-
-
-def _is_observed() -> bool:
-    """Whether the dispatcher might do more than call our implementation."""
-    return bool(
-        torch.is_grad_enabled()
-        or _is_any_autocast_enabled()
-        or _len_torch_function_stack()
-        or is_compiling()
-        or is_transforming()
-        or is_in_dispatch_mode()
-    )
-
-
-def _read_options(operands: Operands, *arguments: Any) -> Options | None:
-    is_plain = all(it is None or type(it) in PLAIN_TENSORS for it in operands)
-    return unpack_options(*arguments) if is_plain else None

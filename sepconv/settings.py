@@ -3,24 +3,20 @@
 import os
 from pathlib import Path
 
-_VARIANT_KEY, _EMULATE_KEY = (
-    os.fsencode(name) if os.name == "posix" else name
-    for name in ("SEPCONV_VARIANT", "SEPCONV_EMULATE")
-)
+_VARIANT_KEY = os.fsencode("SEPCONV_VARIANT") if os.name == "posix" else "SEPCONV_VARIANT"
 
 
-def raw_settings() -> tuple[object, object]:
-    """The variables that decide a route, unparsed, for use in a key."""
-    try:
-        variables = os.environ._data  # type: ignore[attr-defined]
-    except AttributeError:  # os.environ has been replaced
-        return os.environ.get("SEPCONV_VARIANT"), os.environ.get("SEPCONV_EMULATE")
+def raw_variant() -> object:
+    """SEPCONV_VARIANT in some unparsed form, or None."""
     # os.environ.get() raises and catches two exceptions for a variable that is not set.
-    return variables.get(_VARIANT_KEY), variables.get(_EMULATE_KEY)
+    try:
+        return os.environ._data.get(_VARIANT_KEY)  # type: ignore[attr-defined]
+    except AttributeError:  # os.environ has been replaced
+        return os.environ.get("SEPCONV_VARIANT")
 
 
 def variant_setting() -> str | None:
-    return None if raw_settings()[0] is None else os.environ.get("SEPCONV_VARIANT")
+    return None if raw_variant() is None else os.environ.get("SEPCONV_VARIANT")
 
 
 def emulating() -> bool:

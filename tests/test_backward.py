@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 import sepconv
 from sepconv import backward
-from sepconv.backward.route import depthwise_gradients
+from sepconv.backward.route import route_for
 from sepconv.bench.workloads import CONFIGS, load_workloads
 from sepconv.request import Options
 from sepconv.runtime.source import instantiation
@@ -93,7 +93,9 @@ def test_partial_sums_are_freed_before_a_separate_input_gradient(stride, randn):
 
     with Watcher():
         options = Options(stride=(stride, stride))
-        depthwise_gradients(grad, input, weight, options, (True, True, False), "tiled")
+        route_for(grad, input, weight, options, (True, True, False), "tiled").run(
+            grad, input, weight
+        )
     assert were_freed == [True]
 
 

@@ -270,9 +270,30 @@ EDITS = {
 def test_later_edits_take_effect(edit, make, device, input_for):
     plain = make().to(device)
     ours, input = converted_copy(plain), input_for(plain)
-    ours(input)
+    ours(input), ours(input)
     edit(ours), edit(plain)
+    for _ in range(3):
+        torch.testing.assert_close(ours(input), plain(input))
+
+
+@pytest.mark.parametrize("make", [depthwise, LAYERS["timm same"], LAYERS["1d"]])
+def test_a_layer_repeats_its_last_call_with_new_weights(make, device, input_for, monkeypatch):
+    plain = make().to(device)
+    ours, input = converted_copy(plain), input_for(plain)
+    ours(input), ours(input)
+    monkeypatch.delattr("sepconv.conversion.layers.call")
+    ours.weight, plain.weight = (nn.Parameter(-plain.weight.detach()) for _ in range(2))
     torch.testing.assert_close(ours(input), plain(input))
+
+
+def test_a_layer_with_an_earlier_layers_id_computes_its_own_result(device, randn, monkeypatch):
+    monkeypatch.setattr("sepconv.conversion.last_call.id", lambda layer: 1, raising=False)
+    input = randn(2, 4, 8, 9)
+    for make in (depthwise, partial(Conv2dSame, 4, 4, 3, groups=4), partial(depthwise, stride=2)):
+        plain = make().to(device)
+        ours = converted_copy(plain)
+        for _ in range(3):
+            torch.testing.assert_close(ours(input), plain(input))
 
 
 @pytest.mark.parametrize("variant", [None, " Auto"])

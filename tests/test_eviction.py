@@ -52,13 +52,13 @@ def test_the_emulator_unloads_libraries_that_no_route_holds():
 
     first, *others = (new_kernel("cpu") for _ in range(4))
     first()
-    (((_, held, options, _),),) = dispatch.shortcuts.values()
+    ((held,),) = dispatch.shortcuts.values()
     before = libraries()
     for call in others:
         call()
     assert len(libraries() - before) == 1
     ones = torch.ones(1, 1, 2, 2), torch.ones(1, 1, 1, 1)
-    assert (held.run((*ones, None, None, None, None), options) == 1).all()
+    assert (held(*ones, None, None, None, None) == 1).all()
     assert (others[0]() == 3).all()
 
 

@@ -12,7 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import sepconv
-from sepconv import custom_op, dispatch, shortcut
+from sepconv import custom_op, depthwise_autograd, dispatch, guard, shortcut
+from sepconv.codegen import Code
+from sepconv.runtime.backend import AddressLauncher
 
 
 @pytest.fixture
@@ -109,15 +111,77 @@ def test_a_tensor_that_starts_to_require_grad_is_noticed(tensors):
         assert output.requires_grad == (requires_grad and enabled)
 
 
-def test_every_placing_of_the_operands_has_its_own_key(randn):
+def test_a_shortcut_serves_only_one_placing_of_the_operands(randn, monkeypatch):
     dispatch.forget_routes()
+    learned = []
+    monkeypatch.setattr(shortcut, "learn", lambda *it: learned.append(guard.learn(*it)))
     inputs, weights, biases = randn(20), randn(20), randn(20)
     for input_offset, weight_offset in itertools.product(range(4), repeat=2):
         input = inputs[input_offset:][:4].view(1, 1, 2, 2)
         weight = weights[weight_offset:][:1].view(1, 1, 1, 1)
-        for bias, residual in [(None, None), (biases[:1], None), (None, biases[:1]), (None, input)]:
+        others = [(None, None), (biases[:1], None), (None, biases[:1]), (None, input)]
+        for bias, residual in others * 2:
             sepconv.pointwise_conv2d(input, weight, bias, residual=residual, variant="torch")
-    assert len(dispatch.shortcuts) == 4 * 4 * 4
+    assert len(learned) == 4 * 4 * 4
+
+
+def test_a_launcher_of_addresses_is_given_each_in_its_place(randn):
+    seen, (input, weight, output) = [], (randn(2), randn(2), randn(2))
+    launcher = AddressLauncher(lambda *addresses: seen.append(addresses))
+    code = Code("input", "weight", "output")
+    code.launch(launcher, ("input", None, None, "weight", None, "input"), "output")
+    code.returning("None")(input, weight, output)
+    launcher((input, None, None, weight, None, input), output)
+    first, second, third = (it.data_ptr() for it in (input, weight, output))
+    assert seen == [(first, 0, 0, second, 0, first, third)] * 2
+
+
+def test_a_shortcut_follows_autocasts_type(tensors, device, monkeypatch):
+    input, weight = tensors
+    for is_repeated in (False, True):
+        if is_repeated:
+            monkeypatch.delattr(shortcut, "route_for")
+        for dtype in (torch.bfloat16, torch.float16):
+            with torch.autocast(device.type, dtype):
+                actual = sepconv.depthwise_conv2d(input, weight.mul_(-1), variant="naive")
+            expected = F.conv2d(input.to(dtype).float(), weight.to(dtype).float(), groups=4)
+            torch.testing.assert_close(actual, expected.to(dtype))
+
+
+def test_a_repeated_backward_pass_takes_its_shortcut(tensors, randn, monkeypatch):
+    leaves = [it.requires_grad_() for it in (*tensors, randn(4))]
+    grads = [randn(2, 4, 4, 4), randn(2, 4, 4, 4).mT, randn(1).expand(2, 4, 4, 4)]
+    for round in range(3):
+        if round == 2:
+            monkeypatch.delattr(depthwise_autograd, "route_for")
+        for grad in grads:
+            outputs = sepconv.depthwise_conv2d(*leaves), F.conv2d(*leaves, groups=4)
+            torch.testing.assert_close(*(torch.autograd.grad(y, leaves, grad) for y in outputs))
+
+
+def test_a_repeated_backward_pass_notices_what_observes_it(tensors, randn):
+    input, weight = (it.requires_grad_() for it in tensors)
+    sepconv.depthwise_conv2d(input, weight)
+    output, grad = sepconv.depthwise_conv2d(input, weight), randn(2, 4, 4, 4)
+
+    def variants(grad=grad, **options):
+        with sepconv.record() as calls:
+            torch.autograd.grad(output, weight, grad, retain_graph=True, **options)
+        return {call.variant for call in calls}
+
+    assert variants() == variants() == {"register"}
+    assert variants(create_graph=True) == variants(grad[None], is_grads_batched=True) == {"torch"}
+    with FlopCounterMode(display=False):
+        assert variants() == {"torch"}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_torch_func_and_the_jit_tracer_are_noticed(tensors):
+    input, weight = tensors
+    with sepconv.record() as calls:
+        torch.vmap(lambda it: it * sepconv.depthwise_conv2d(input, weight))(input[0, 0, 0])
+        torch.jit.trace(lambda it: sepconv.depthwise_conv2d(it, weight), input, check_trace=False)
+    assert [call.variant for call in calls] == ["torch"] * 2
 
 
 def test_a_negated_or_unallocated_twin_is_handed_over(tensors):
@@ -190,11 +254,27 @@ def test_the_operator_skips_the_dispatcher_unless_something_observes_it(randn, m
     class Observer(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
             seen.append(func)
-            return func(*args)
 
-    monkeypatch.setattr(custom_op, "execute", None)  # which only the dispatcher would call
     with torch.no_grad():
+        torch.ops.sepconv.convolve.default(*arguments)
+        monkeypatch.delattr(custom_op, "route_for")  # which only the dispatcher would call
         assert torch.equal(torch.ops.sepconv.convolve.default(*arguments), expected)
         with Observer():
             torch.ops.sepconv.convolve.default(*arguments)
+        arguments[6][0] = 2
+        with pytest.raises(NameError, match="route_for"):
+            torch.ops.sepconv.convolve.default(*arguments)
     assert seen == [torch.ops.sepconv.convolve.default]
+
+
+@pytest.mark.parametrize("variant", ["register", "torch"])
+@pytest.mark.parametrize("wanted", [[True, True, False], [False, True, True]], ids=str)
+@torch.no_grad()
+def test_the_backward_operator_has_a_shortcut(tensors, randn, monkeypatch, wanted, variant):
+    grad = randn(2, 4, 4, 4)
+    others = (*tensors, [1, 1], [0, 0], None, [1, 1], wanted, variant)
+    first = torch.ops.sepconv.depthwise_backward.default(grad, *others)
+    monkeypatch.delattr(custom_op, "backward_route")
+    second = torch.ops.sepconv.depthwise_backward.default(-grad, *others)
+    assert len(second) == 2
+    torch.testing.assert_close(second, [-it for it in first], check_stride=True)

@@ -1,17 +1,18 @@
 """From the tensors of a depthwise layer's backward pass to a cached route that runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from sepconv import runtime
-from sepconv.allocation import Allocator, allocator
+from sepconv.allocation import write_allocation
 from sepconv.backward import pytorch
 from sepconv.backward.choice import Step, backward_of, builds_of, steps_of
 from sepconv.backward.pytorch import Gradients
+from sepconv.codegen import Code, Names, listed
 from sepconv.describe import describe, view_of
 from sepconv.dispatch import (
     NOT_IN_MEMORY,
@@ -41,79 +42,96 @@ from sepconv.variants import VARIANTS
 @dataclass
 class HandOver:
     reason: str
+    options: Options
+    wanted: Sequence[bool]
 
-    def run(
-        self, grad: Tensor, input: Tensor, weight: Tensor, options: Options, wanted: Sequence[bool]
-    ) -> Gradients:
-        gradients = pytorch.depthwise_gradients(grad, input, weight, options, wanted)
+    def run(self, grad: Tensor, input: Tensor, weight: Tensor) -> Gradients:
+        gradients = pytorch.depthwise_gradients(grad, input, weight, self.options, self.wanted)
         note(Call("torch", None, self.reason))
         return gradients
+
+    def write(self, code: Code, names: Names) -> Names:
+        return [f"*{code.let(f'$run({listed(names)})', run=self.run)}"]
 
 
 @dataclass
 class _Launch:
     call: Call
-    start: runtime.Launcher
-    results: list[tuple[int, Allocator]]  # by their place among the pointers
+    launcher: runtime.Launcher
+    results: dict[int, View]  # by their place among the pointers
     is_flipped: bool
-    ends_sums: bool  # the partial sums can go before anything else is allocated
 
 
 @dataclass
 class Launches:
     launches: list[_Launch]
-    allocate_copy: Allocator | None  # for an output gradient in another layout than the input
+    copy: View | None  # for an output gradient in another layout than the input
+    dtype: torch.dtype
+    device: torch.device
 
-    def run(
-        self, grad: Tensor, input: Tensor, weight: Tensor, options: Options, wanted: Sequence[bool]
-    ) -> Gradients:
-        if self.allocate_copy:
-            grad = self.allocate_copy(input).copy_(grad)
-        tensors: list[Any] = [input, weight, None, None, None, None]
+    def write(self, code: Code, names: Names) -> Names:
+        grad, input, weight = map(str, names)
+        if self.copy:
+            copy = write_allocation(code, self.copy, self.dtype, self.device, input)
+            grad = code.let(f"{copy}.copy_({grad})")
+        tensors: list[str | None] = [input, weight, None, None, None, None]
         for launch in self.launches:
-            for place, allocate in launch.results:
-                tensors[place] = allocate(input)
+            for place, view in launch.results.items():
+                dtype = torch.float32 if place == PARTIAL_SUMS else self.dtype
+                tensors[place] = write_allocation(code, view, dtype, self.device, input)
             if launch.is_flipped:
-                launch.start((grad, weight, None, None, None, None), tensors[INPUT_GRADIENT])
+                flipped = (grad, weight, None, None, None, None)
+                code.launch(launch.launcher, flipped, str(tensors[INPUT_GRADIENT]))
             else:
-                launch.start(tensors, grad)
-            if launch.ends_sums:
+                code.launch(launch.launcher, tensors, grad)
+            code.add("$note($call)", note=note, call=launch.call)
+            # The partial sums can go before anything else is allocated.
+            if WEIGHT_GRADIENT in launch.results and tensors[PARTIAL_SUMS]:
+                code.add(f"del {tensors[PARTIAL_SUMS]}")
                 tensors[PARTIAL_SUMS] = None
-            note(launch.call)
         return tensors[INPUT_GRADIENT], tensors[WEIGHT_GRADIENT], tensors[BIAS_GRADIENT]
 
+    @cached_property
+    def run(self) -> Callable[[Tensor, Tensor, Tensor], Gradients]:
+        names = ("grad", "input", "weight")
+        code = Code(*names)
+        return code.returning(listed(self.write(code, names)))
 
-def depthwise_gradients(
+
+Route = Launches | HandOver
+
+
+def route_for(
     grad: Tensor,
     input: Tensor,
     weight: Tensor,
     options: Options,
     wanted: tuple[bool, ...],
     variant: str,
-) -> Gradients:
-    """The (input, weight, bias) gradients that are wanted. Autograd does not see our kernels."""
-    views = signature((input, weight, grad, None))
+) -> Route:
+    """To the (input, weight, bias) gradients that are wanted. Autograd does not see our kernels."""
+    views = signature((input, weight, grad))
     if views is None:
-        return HandOver(NOT_STRIDED).run(grad, input, weight, options, wanted)
+        return HandOver(NOT_STRIDED, options, wanted)
     emulate = input.is_cpu and emulating()
     key = (wanted, options, variant, emulate, views)
-    route = routes.get(key)
+    route: Route | None = routes.get(key)
     if route is None:
-        route = _new_route(
-            grad, Operands(input, weight), options, Wanted(*wanted), variant, emulate
-        )
+        found = _launches(grad, Operands(input, weight), options, Wanted(*wanted), variant, emulate)
+        route = HandOver(found, options, wanted) if isinstance(found, str) else found
         remember(routes, key, route)
-    return route.run(grad, input, weight, options, wanted)
+    return route
 
 
-def _new_route(
+def _launches(
     grad: Tensor, operands: Operands, options: Options, wanted: Wanted, variant: str, emulate: bool
-) -> Launches | HandOver:
+) -> Launches | str:
+    """A string is the reason for a hand-over."""
     backend = runtime.backend_for(grad.device, emulate)
     if isinstance(backend, str):
-        return HandOver(backend)
+        return backend
     if not is_in_memory((grad, *operands)):
-        return HandOver(NOT_IN_MEMORY)
+        return NOT_IN_MEMORY
     problem = describe(operands, options, tf32=False)
     gradient = view_of(grad)
     if (gradient.shape, grad.dtype, grad.device) != (
@@ -126,33 +144,30 @@ def _new_route(
             "does not match the saved input and weight; were they replaced after the forward pass?"
         )
     if reason := _reason_to_hand_over(problem, wanted, variant, backend):
-        return HandOver(reason)
+        return reason
 
     backward = backward_of(problem, gradient, wanted)
     steps = steps_of(variant, backward, backend.limits)
     for step in steps:
         if excess := step.plan.exceeded_limit(backend.limits):
             if variant == "auto":
-                return HandOver(f"{step.plan.kernel.name} cannot run this call: {excess}")
+                return f"{step.plan.kernel.name} cannot run this call: {excess}"
             raise UnsupportedError(f"variant {variant!r} cannot run this backward pass: {excess}")
     backend.prepare(builds_of(variant, steps, backend.limits))
 
-    def allocating(view: View, dtype: torch.dtype = problem.dtype) -> Allocator:
+    def as_called(view: View) -> View:
         if options.axes == 1 and len(view.shape) == 4:
-            view = View(without_height(view.shape), without_height(view.strides))
-        return allocator(view, dtype, grad.device)
+            return View(without_height(view.shape), without_height(view.strides))
+        return view
 
     def launch(step: Step) -> _Launch:
-        results = [
-            (place, allocating(view, torch.float32 if place == PARTIAL_SUMS else problem.dtype))
-            for place, view in _results(backward, step).items()
-        ]
+        results = {place: as_called(view) for place, view in _results(backward, step).items()}
         call = Call(step.variant, step.plan.kernel.name, step.reason, step.plan)
-        is_flipped, ends_sums = step.flipped is not None, WEIGHT_GRADIENT in step.plan.written
-        return _Launch(call, backend.load(step.plan), results, is_flipped, ends_sums)
+        return _Launch(call, backend.load(step.plan), results, step.flipped is not None)
 
-    copy = backward.forward.output
-    return Launches(list(map(launch, steps)), None if copy is gradient else allocating(copy))
+    dense = backward.forward.output
+    copy = None if dense is gradient else as_called(dense)
+    return Launches(list(map(launch, steps)), copy, problem.dtype, grad.device)
 
 
 def _reason_to_hand_over(

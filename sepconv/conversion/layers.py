@@ -6,22 +6,25 @@ change strides, padding and weights of a finished model. TorchScript skips the b
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._C import _get_tracing_state
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import is_scripting
 
 from sepconv.classify import operator_of
+from sepconv.conversion.last_call import keeper, repeat
 from sepconv.conversion.pointwise_rule import stays_with_pytorch
 from sepconv.padding import in_pad_order, read_padding
 from sepconv.request import Operands, Options, Sides, per_axis
 from sepconv.shortcut import call
 
 _SAME: Any = "same at any stride"  # a padding that only _depthwise_options understands
+_CONV2D_ARGUMENTS = itemgetter("stride", "padding", "dilation", "groups")
 
 
 class Converted:
@@ -40,7 +43,7 @@ class Depthwise(Converted):
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            return _depthwise(self, input)
+            return repeat(self, input, _depthwise)
         return self._original_forward(input)
 
 
@@ -51,7 +54,7 @@ class SameDepthwise(Converted):
 
     def forward(self, x: Tensor) -> Tensor:
         if not is_scripting():
-            return _same_depthwise(self, x)
+            return repeat(self, x, _same_depthwise)
         return self._original_forward(x)
 
 
@@ -66,14 +69,14 @@ class Pointwise(Converted):
 
 def _depthwise(layer: Any, input: Tensor) -> Tensor:
     weight, bias = _weight_and_bias(layer)
-    padded, padding = input, layer.padding
+    padded, padding, keep = input, layer.padding, keeper(layer)
     if layer.padding_mode != "zeros" and not _is_traced(input):
         padded = F.pad(input, layer._reversed_padding_repeated_twice, layer.padding_mode)
         padding = 0
     output = None
     if "_conv_forward" not in layer.__dict__:
         arguments = layer.stride, padding, layer.dilation, layer.groups, None
-        output = call(_depthwise_options, (padded, weight, bias, None, None, None), arguments)
+        output = call(_depthwise_options, (padded, weight, bias, None, None, None), arguments, keep)
     return layer._conv_forward(input, weight, bias) if output is None else output
 
 
@@ -87,17 +90,23 @@ def _same_depthwise(layer: Any, input: Tensor) -> Tensor:
             options = options_of(2, layer.stride, 0, layer.dilation)
             padded, padding = F.pad(input, in_pad_order(_same_sides(input, weight, options))), 0
         arguments = layer.stride, padding, layer.dilation, layer.groups, None
-        output = call(_depthwise_options, (padded, weight, bias, None, None, None), arguments)
+        tensors = (padded, weight, bias, None, None, None)
+        output = call(_depthwise_options, tensors, arguments, keeper(layer))
     return layer._original_forward(input) if output is None else output
 
 
 def _pointwise(layer: Any, input: Tensor) -> Tensor:
     weight, bias = _weight_and_bias(layer)
-    output = None
-    if not (stays_with_pytorch(layer, input, weight, bias) or "_conv_forward" in layer.__dict__):
-        arguments = layer.stride, layer.padding, layer.dilation, layer.groups, None
-        output = call(_pointwise_options, (input, None, None, weight, bias, None), arguments)
-    return layer._conv_forward(input, weight, bias) if output is None else output
+    attributes = layer.__dict__
+    if "_conv_forward" not in attributes:
+        if not stays_with_pytorch(attributes, input, weight, bias):
+            arguments = layer.stride, layer.padding, layer.dilation, layer.groups, None
+            output = call(_pointwise_options, (input, None, None, weight, bias, None), arguments)
+            if output is not None:
+                return output
+        elif attributes["padding_mode"] == "zeros" and not is_dynamo_compiling():
+            return F.conv2d(input, weight, bias, *_CONV2D_ARGUMENTS(attributes))
+    return layer._conv_forward(input, weight, bias)  # type: ignore[no-any-return]
 
 
 def _weight_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:

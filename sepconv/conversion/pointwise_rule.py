@@ -7,38 +7,42 @@ layer comes to us only if the device time that it may save repays the longer way
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
-from torch._C import _get_tracing_state, _is_any_autocast_enabled
-from torch.compiler import is_compiling
+from torch._C import _is_any_autocast_enabled
+from torch.compiler import is_dynamo_compiling
 
-from sepconv.convolution import TRANSFORMED, requires_grad
+from sepconv.convolution import requires_grad
+from sepconv.interception import TRANSFORMED
 from sepconv.recording import Call, note
-from sepconv.settings import variant_setting
+from sepconv.request import PLAIN_TENSORS
+from sepconv.settings import raw_variant
 from sepconv.variants import variant_name
 
 # Device time saved, in picoseconds
 BIAS_PS = 3.0  # for each output: PyTorch adds a bias in a pass of its own
 PLANAR_PS = 1.0  # for each input and output in NCHW; on an NHWC product cuDNN ties with us
-# Host time spent beyond nn.Conv2d's
+# Host time spent beyond nn.Conv2d's. Autograd's is that of a Python function, in both passes.
 CALL_PS = 4e6
-AUTOCAST_PS = 20e6
-AUTOGRAD_PS = 25e6
+AUTOCAST_PS = 5e6
+AUTOGRAD_PS = 100e6
 
 _SMALL = Call("torch", None, "the pointwise layer would save less time than a call of ours costs")
 _TRANSFORMED = Call("torch", None, TRANSFORMED)
 
 
-def stays_with_pytorch(layer: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    """Decides for one call, and tells record() if the answer is yes."""
-    if variant_setting() and variant_name(None) != "auto":
+def stays_with_pytorch(
+    attributes: dict[str, Any], input: Tensor, weight: Tensor, bias: Tensor | None
+) -> bool:
+    """Decides for one call of the layer with these attributes, and tells record() of a yes."""
+    if raw_variant() is not None and variant_name(None) != "auto":
         return False
-    if is_compiling():
+    if is_dynamo_compiling():
         return True  # Inductor chooses its layout by counting standard convolutions
-    if not isinstance(input, Tensor) or _get_tracing_state() is not None:
+    # Under torch.jit.trace, the count is a tensor.
+    if type(input) not in PLAIN_TENSORS or type(inputs := input.numel()) is not int:
         note(_TRANSFORMED)
         return True
 
-    inputs = input.numel()
-    outputs = inputs * layer.out_channels / layer.in_channels
+    outputs = inputs * attributes["out_channels"] / attributes["in_channels"]
     planar_saving = PLANAR_PS * (inputs + outputs)
     saving = planar_saving if bias is None else planar_saving + BIAS_PS * outputs
     if saving > CALL_PS:  # small calls are the hurried ones, so they skip the other questions

@@ -8,9 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from sepconv.convolution import is_in_dispatch_mode, is_transforming
 from sepconv.fusion.capture import Capture, with_own_code
 from sepconv.fusion.compilers import rewrite_current_graph
+from sepconv.interception import is_intercepted
 
 _living: "weakref.WeakSet[FusedModel]" = weakref.WeakSet()
 
@@ -58,7 +58,7 @@ class FusedModel(nn.Module):
             if not torch.compiler._is_exporting_flag:
                 _ask_for_rewrite()
             return self._unfused(*args, **kwargs)
-        if torch.compiler.is_compiling() or is_transforming() or is_in_dispatch_mode():
+        if torch.compiler.is_compiling() or is_intercepted():
             return self._unfused(*args, **kwargs)
         return self._capture.run(args, kwargs)
 

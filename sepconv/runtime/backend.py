@@ -1,6 +1,7 @@
 """What the GPU and the emulator have in common."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from torch import Tensor
@@ -8,6 +9,16 @@ from torch import Tensor
 from sepconv.plan import DeviceLimits, Plan
 
 Launcher = Callable[[Sequence[Tensor | None], Tensor], None]
+
+
+@dataclass(frozen=True)
+class AddressLauncher:
+    """A launcher that needs only the tensors' addresses. A caller that has them saves time."""
+
+    at: Callable[..., None]  # of the operands' addresses, or 0, and the output's
+
+    def __call__(self, operands: Sequence[Tensor | None], output: Tensor) -> None:
+        self.at(*[0 if it is None else it.data_ptr() for it in operands], output.data_ptr())
 
 
 class Backend(Protocol):

@@ -16,11 +16,17 @@ class Context:
     @contextmanager
     def made_current(self) -> Iterator[None]:
         """A thread may have another device's context, or none."""
-        checked(driver.cuCtxPushCurrent(self.handle))
+        self.push()
         try:
             yield
         finally:
-            checked(driver.cuCtxPopCurrent())
+            self.pop()
+
+    def push(self) -> None:
+        checked(driver.cuCtxPushCurrent(self.handle))
+
+    def pop(self) -> None:
+        checked(driver.cuCtxPopCurrent())
 
 
 @contextmanager

@@ -2,15 +2,13 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
 from functools import cache, partial
 
 import torch
-from torch import Tensor
 
 from sepconv.arguments import POINTERS
 from sepconv.plan import Plan
-from sepconv.runtime.backend import Launcher
+from sepconv.runtime.backend import AddressLauncher
 from sepconv.runtime.gpu_context import Context, checked
 from sepconv.runtime.gpu_functions import DEFAULT_STREAM, Function
 from sepconv.runtime.gpu_tensor_map import EncodedMap
@@ -30,62 +28,51 @@ class _Scratch:
         aligned = -ctypes.addressof(memory) % MAP_BYTES  # as the tensor maps in it must be
         self.parameter = (ctypes.c_char * len(contents)).from_buffer(memory, aligned)
         self.parameter.raw = contents
+        self.write_pointers = partial(POINTERS.pack_into, self.parameter, 0)
         self.maps = [EncodedMap(it, self.parameter, _driver()[0]) for it in plan.tensor_maps]
         self.table_address = ctypes.byref(ctypes.c_void_p(ctypes.addressof(self.parameter)))
         self.context = ctypes.c_void_p()
         self.context_address = ctypes.byref(self.context)
 
 
-def launcher(plan: Plan, function: Function, context: Context) -> Launcher:
+def launcher(plan: Plan, function: Function, context: Context) -> AddressLauncher:
     """Threads may share one: a launch has its scratch to itself until the driver has copied it."""
     holding, releasing = _driver()
     get_context, launch_kernel = holding.cuCtxGetCurrent, releasing.cuLaunchKernelEx
     current_stream = torch._C._cuda_getCurrentRawStream
     index, our_context = context.index, int(context.handle)
     handle = ctypes.c_void_p.from_param(function.handle)  # converted once, not on every call
-    write_pointers = POINTERS.pack_into
     config_for = partial(_CONFIG.pack, plan.blocks, 1, 1, plan.threads, 1, 1, plan.shared_bytes)
     default_config = config_for(DEFAULT_STREAM)
     idle: list[_Scratch] = []  # pop() and append() are atomic
 
-    def start(scratch: _Scratch, config: bytes) -> int:
-        for tensor_map in scratch.maps:
-            tensor_map.update()
-        return launch_kernel(config, handle, scratch.table_address, None)  # type: ignore[no-any-return]
-
     # It must not call itself: that cycle would keep an evicted kernel loaded until a collection.
-    def launch(operands: Sequence[Tensor | None], output: Tensor) -> None:
-        input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
+    def launch(*addresses: int) -> None:
         try:
             scratch = idle.pop()
         except IndexError:
             scratch = _Scratch(plan)
-        write_pointers(
-            scratch.parameter,
-            0,
-            0 if input is None else input.data_ptr(),
-            0 if depthwise is None else depthwise.data_ptr(),
-            0 if depthwise_bias is None else depthwise_bias.data_ptr(),
-            0 if pointwise is None else pointwise.data_ptr(),
-            0 if pointwise_bias is None else pointwise_bias.data_ptr(),
-            0 if residual is None else residual.data_ptr(),
-            output.data_ptr(),
-        )
+        scratch.write_pointers(*addresses)
         stream, config = current_stream(index), default_config
-        if stream != DEFAULT_STREAM:
+        if stream:  # the default one is 0
             function.will_run_on(stream)
             config = config_for(stream)
         # After a failed query, the scratch still holds an earlier launch's context.
-        if get_context(scratch.context_address) or scratch.context.value != our_context:
-            with context.made_current():
-                status = start(scratch, config)
-        else:
-            status = start(scratch, config)
+        is_foreign = get_context(scratch.context_address) or scratch.context.value != our_context
+        if is_foreign:
+            context.push()
+        try:
+            for tensor_map in scratch.maps:
+                tensor_map.update()
+            status = launch_kernel(config, handle, scratch.table_address, None)
+        finally:
+            if is_foreign:
+                context.pop()
         idle.append(scratch)
         if status:
             checked((status,))
 
-    return launch
+    return AddressLauncher(launch)
 
 
 @cache
