@@ -28,6 +28,7 @@ from sepconv.request import Pair
 FORMS = {"inference": ("plain", "convert", "fuse"), "step": ("plain", "convert")}  # by task
 MODES = ("eager", "compiled")
 
+_BACKEND = "backend"  # a further form of compiled inference: the plain model under our backend
 _ROUNDS, _ROUND_SECONDS = 7, 0.025
 _TF32_EPSILON = 2.0**-10
 _NUDGES = 3  # a form may differ from the plain model by this many times the effect of a nudge
@@ -61,9 +62,9 @@ class ModelJob:
         bounds = [_NUDGES * _distance(*pair) for pair in zip(nudged, expected, strict=True)]
 
         iterations, forms = {}, {}
-        for form in FORMS[self.task]:
+        for form in self._forms():
             try:
-                iteration = self._iteration(self._compiled(_in_form(model, form)), input)
+                iteration = self._iteration(self._in_mode(model, form), input)
                 forms[form] = self._check(iteration, expected, bounds)
             except Exception as error:
                 if (failure := failure_of(error)) == OUT_OF_MEMORY:
@@ -89,8 +90,15 @@ class ModelJob:
             dtype, memory_format=layout
         )
 
-    def _compiled(self, model: nn.Module) -> Any:
-        return torch.compile(model, dynamic=False) if self.mode == "compiled" else model
+    def _forms(self) -> tuple[str, ...]:
+        has_backend = (self.task, self.mode) == ("inference", "compiled")
+        return (*FORMS[self.task], _BACKEND) if has_backend else FORMS[self.task]
+
+    def _in_mode(self, model: nn.Module, form: str) -> Any:
+        if self.mode != "compiled":
+            return _in_form(model, form)
+        backend: Any = sepconv.fusion.backend if form == _BACKEND else "inductor"
+        return torch.compile(_in_form(model, form), backend=backend, dynamic=False)
 
     def _iteration(self, model: nn.Module, input: Tensor) -> _Iteration:
         """It returns the output and, in a step, the gradients of the parameters."""
