@@ -1,13 +1,11 @@
 """The tuning table of one GPU model, on disk. docs/tuning.md describes the format."""
 
-import contextlib
 import json
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sepconv.locking import locked
 from sepconv.private_files import make_private_folder, publish
 from sepconv.settings import cache_dir
 
@@ -77,22 +75,8 @@ def store(gpu: str, entry: Entry) -> None:
     """Replaces the entry for this layer and batch, and keeps all others."""
     path = table_path(gpu)
     make_private_folder(path.parent)
-    with _locked(path.parent):
+    with locked(path.parent):
         merged = {(it.layer, it.batch): it for it in (*read_table(path), entry)}
         entries = [it._asdict() for it in sorted(merged.values())]
         text = json.dumps({"format": FORMAT, "gpu": gpu, "entries": entries}, indent=1)
         publish(path, f"{text}\n".encode(), durable=True)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Makes writers take turns. The lock dies with its process, and readers need none."""
-    import fcntl  # which Windows lacks
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems cannot lock
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
