@@ -23,11 +23,16 @@ def measure_eager_calls(run: str) -> list[EagerCall]:
         _python("-m", "pytest", "-q", "--import-mode=importlib", *isolated, *storage, str(cases))
         benchmarks = json.loads(output.read_bytes())["benchmarks"]
     times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    spreads: dict[tuple[str, str], float] = {}
     for benchmark in benchmarks:
-        case = benchmark["params"]
-        us = round(1e6 * benchmark["stats"]["median"] / CALLS_PER_ROUND, 1)
-        times[f"{case['operator']} {case['shape']}", case["interface"]][case["implementation"]] = us
-    return [EagerCall(run, *key, us["sepconv"], us["torch"]) for key, us in times.items()]
+        case, stats = benchmark["params"], benchmark["stats"]
+        key = f"{case['operator']} {case['shape']}", case["interface"]
+        times[key][case["implementation"]] = round(1e6 * stats["median"] / CALLS_PER_ROUND, 1)
+        if case["implementation"] == "sepconv":
+            spreads[key] = round(stats["iqr"] / stats["median"], 4)
+    return [
+        EagerCall(run, *key, us["sepconv"], us["torch"], spreads[key]) for key, us in times.items()
+    ]
 
 
 def measure_first_calls(run: str) -> list[FirstCall]:

@@ -7,6 +7,11 @@ from sepconv.bench.results import Results
 
 LEVEL = 0.98  # of the peer's speed; closer than this is within the noise of a run
 MISSING = "-"
+NOT_RECORDED = "not recorded"
+
+# The last two would turn a bare address into a link.
+_ACTIVE = re.compile(r"[\\`*\[\]<>|&~$#]|\b_|_\b|:(?=//)|(?<=www)\.")
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def run_number(run: str, results: Results) -> str:
@@ -19,7 +24,28 @@ def duration(value: float | None) -> str:
 
 def inert(text: str) -> str:
     """Stored text, made inert in markdown. An underscore inside a word already is."""
-    return re.sub(r"[\\`*\[\]<>|&~$#]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
+    return _ACTIVE.sub(r"\\\g<0>", one_line(text))
+
+
+def one_line(text: str) -> str:
+    """Without control characters, which a terminal would obey and an SVG file may not hold."""
+    return " ".join(_CONTROLS.sub(" ", text).split())
+
+
+def ratio(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.2f}x"
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    return MISSING if share is None else f"{share:.{digits}%}"
+
+
+def bold(text: str) -> str:
+    return text if text == MISSING else f"**{text}**"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -7,10 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from sepconv.bench.conditions import read_conditions
 from sepconv.bench.floor import floor_us
-from sepconv.bench.results import Cell, Measurement, Run
+from sepconv.bench.results import OUT_OF_MEMORY, WRONG, Cell, Measurement, Run, Work
 from sepconv.bench.timing import rotation, time_on_device
-from sepconv.bench.workloads import CONFIGS, Workload
+from sepconv.bench.workers import failure_of
+from sepconv.bench.workloads import CONFIGS, SEED, Workload
 from sepconv.errors import EmulatorFault, UnsupportedError
 from sepconv.problem import Problem
 from sepconv.recording import record
@@ -21,9 +23,6 @@ from sepconv.verify.cases import call_public_function
 from sepconv.verify.check import backend_of
 from sepconv.verify.oracle import Arithmetic, assert_matches_in_parts
 from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs
-
-WRONG = "wrong result"
-OUT_OF_MEMORY = Measurement(failure="out of memory")
 
 
 def variants_for(workload: Workload, config: str) -> list[str]:
@@ -64,14 +63,14 @@ def blank_cell(
     limits = backend_of(torch.device("cuda")).limits
     problem = workload.problem(config, limits.has_tensor_cores)
     us = round(floor(problem, run.bandwidth, limits.architecture), 2)
-    cell = Cell(run.started, workload.group, workload.name, config, workload.layer, us, {}, {})
-    return cell, problem
+    names = workload.group, workload.name, config, workload.layer
+    return Cell(run.key, *names, us, {}, {}, Work.of(problem)), problem
 
 
 def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
     cell, problem = blank_cell(workload, config, run, floor_us)
     options = workload.case.options
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     try:
         inputs = rotation(workload.operands(config, "cuda"), problem)
     except torch.OutOfMemoryError:
@@ -102,6 +101,8 @@ def timed_peer(calls: Sequence[Callable[[], object]]) -> Measurement:
         return timed(calls, Measurement())
     except torch._dynamo.exc.TorchDynamoException as error:
         return Measurement(failure=f"torch.compile failed: {type(error).__name__}")
+    except RuntimeError as error:  # such as a tensor beyond PyTorch's 32-bit indices
+        return Measurement(failure=failure_of(error).reason)
     finally:
         cudnn.benchmark = earlier
 
@@ -116,7 +117,8 @@ def timed(calls: Sequence[Callable[[], object]], checked: Measurement) -> Measur
     calls[0]()
     peak = torch.cuda.max_memory_allocated() - before
     us, spread = time_on_device(calls)
-    return replace(checked, us=round(us, 2), spread=round(spread, 4), peak_bytes=peak)
+    checked = replace(checked, peak_bytes=peak, conditions=read_conditions())
+    return replace(checked, us=round(us, 2), spread=round(spread, 4))
 
 
 def if_it_fits(measure: Callable[[], Measurement]) -> Measurement:

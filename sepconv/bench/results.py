@@ -3,22 +3,66 @@
 import json
 import os
 import re
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sepconv.bench.decoding import decode
+from sepconv.problem import Problem
+
 FORMAT = 1
+WRONG = "wrong result"  # how the failure of a check starts
+BUSY_PERCENT = 10  # a desktop alone stays below this load
+
+Key = tuple[object, ...]
 
 
 class ResultsError(Exception):
-    """A results file cannot be read."""
+    """Results cannot be read, or cannot be used as asked."""
 
 
 @dataclass(frozen=True)
 class Run:
+    """One process's visit to one GPU. None stands for something that was not recorded."""
+
     started: str
     versions: dict[str, str]
     bandwidth: float  # bytes per second
+    commit: str | None = None
+    source: str | None = None  # a digest of sepconv's code
+    seed: int | None = None
+    tuning: str | None = None  # a digest of the tuning table that `auto` followed, or ""
+    architecture: int | None = None
+    driver: str | None = None
+    max_sm_mhz: int | None = None
+    max_memory_mhz: int | None = None
+    power_limit_watts: int | None = None
+    load_percent: int | None = None  # of the GPU, before the run began
+    rank: int | None = None  # under torchrun
+    unfinished: str | None = None  # until it is complete, a digest of the work that it belongs to
+
+    @property
+    def key(self) -> str:
+        return self.started if self.rank is None else f"{self.started} rank {self.rank}"
+
+    @property
+    def flags(self) -> list[str]:
+        return ["busy GPU"] if (self.load_percent or 0) >= BUSY_PERCENT else []
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The GPU's state as a measurement ended. None stands for unknown."""
+
+    sm_mhz: int | None = None
+    memory_mhz: int | None = None
+    throttled: list[str] | None = None  # the causes
+    shared: bool | None = None  # with another process
+
+    @property
+    def flags(self) -> list[str]:
+        return [*(self.throttled or []), *(["shared GPU"] if self.shared else [])]
 
 
 @dataclass(frozen=True)
@@ -31,6 +75,24 @@ class Measurement:
     kernels: list[str] = field(default_factory=list)  # "torch" stands for a hand-over
     error: float | None = None  # the largest error of any element, as a share of its bound
     failure: str | None = None
+    conditions: Conditions = Conditions()
+
+
+OUT_OF_MEMORY = Measurement(failure="out of memory")
+
+
+@dataclass(frozen=True)
+class Work:
+    """What the forward pass of a layer has to do."""
+
+    operator: str
+    bytes_moved: int
+    multiply_adds: int
+
+    @staticmethod
+    def of(problem: Problem) -> "Work":
+        multiply_adds = problem.depthwise_multiply_adds + problem.pointwise_multiply_adds
+        return Work(problem.operator, problem.bytes_moved, multiply_adds)
 
 
 @dataclass(frozen=True)
@@ -45,6 +107,7 @@ class Cell:
     floor_us: float
     peers: dict[str, Measurement]
     variants: dict[str, Measurement]
+    work: Work | None = None
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -54,6 +117,14 @@ class Cell:
     def peer_us(self) -> float | None:
         return min((peer.us for peer in self.peers.values() if peer.us), default=None)
 
+    @property
+    def auto(self) -> Measurement:
+        return self.variants.get("auto", Measurement())
+
+    @property
+    def measurements(self) -> dict[str, Measurement]:
+        return self.peers | self.variants
+
 
 @dataclass(frozen=True)
 class EagerCall:
@@ -62,6 +133,12 @@ class EagerCall:
     interface: str
     sepconv_us: float
     torch_us: float
+    spread: float | None = None  # of sepconv's time
+    conditions: Conditions = Conditions()
+
+    @property
+    def key(self) -> Key:
+        return self.layer, self.interface
 
 
 @dataclass(frozen=True)
@@ -70,6 +147,11 @@ class FirstCall:
     name: str
     cold_ms: float
     cached_ms: float
+    conditions: Conditions = Conditions()
+
+    @property
+    def key(self) -> Key:
+        return (self.name,)
 
 
 @dataclass(frozen=True)
@@ -97,10 +179,11 @@ class ModelCell:
     task: str
     mode: str
     forms: dict[str, ModelTime]
+    conditions: Conditions = Conditions()
 
     @property
-    def key(self) -> tuple[object, ...]:
-        return self.name, self.image, self.config, self.batch, self.task, self.mode
+    def key(self) -> Key:
+        return self.name, self.config, self.batch, self.task, self.mode, self.image
 
 
 @dataclass(frozen=True)
@@ -111,20 +194,44 @@ class FirstForward:
     batch: int
     form: str
     seconds: float
+    conditions: Conditions = Conditions()
 
     @property
-    def key(self) -> tuple[object, ...]:
+    def key(self) -> Key:
         return self.name, self.config, self.batch, self.form
 
 
-Row = TypeVar("Row", Cell, ModelCell, FirstForward)
+Row = Cell | EagerCall | FirstCall | ModelCell | FirstForward
+AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-def put(rows: list[Row], row: Row) -> None:
+def put(rows: list[AnyRow], row: AnyRow) -> None:
     """Replaces the earlier measurement of this row, and leaves all others."""
-    by_key = {it.key: it for it in rows}
+    by_key: dict[Key, AnyRow] = {it.key: it for it in rows}
     by_key[row.key] = row
     rows[:] = by_key.values()
+
+
+def conditions_of(row: Row) -> list[Conditions]:
+    if isinstance(row, Cell):
+        return [it.conditions for it in row.measurements.values() if it.us]
+    return [row.conditions]
+
+
+def flags_of(row: Row) -> list[str]:
+    return sorted({flag for it in conditions_of(row) for flag in it.flags})
+
+
+def failures_of(row: Row) -> list[str]:
+    if isinstance(row, Cell):
+        return [it.failure for it in row.measurements.values() if it.failure]
+    if isinstance(row, ModelCell):
+        return [it.failure for it in row.forms.values() if it.failure]
+    return []
+
+
+def is_wrong(failure: str | None) -> bool:
+    return (failure or "").startswith(WRONG)
 
 
 @dataclass
@@ -138,18 +245,35 @@ class Results:
     models: list[ModelCell] = field(default_factory=list)
     first_forwards: list[FirstForward] = field(default_factory=list)
 
+    @property
+    def tables(self) -> dict[str, list[Any]]:
+        return {name: rows for name, rows in vars(self).items() if isinstance(rows, list)}
+
+    def rows(self) -> Iterator[tuple[str, Row]]:
+        """Each with the name of its table."""
+        return ((name, row) for name, rows in self.tables.items() for row in rows)
+
     def runs_in_use(self) -> set[str]:
-        tables = (rows for rows in vars(self).values() if isinstance(rows, list))
-        return {row.run for rows in tables for row in rows}
+        return {row.run for _, row in self.rows()}
 
     def save(self, path: Path) -> None:
-        used = self.runs_in_use()
-        document = {"format": FORMAT, **asdict(self)}
-        document["runs"] = {key: run for key, run in document["runs"].items() if key in used}
+        """A row takes one line, so a diff shows which rows a run replaced."""
+
+        def text(value: object) -> str:
+            return json.dumps(value, default=vars)
+
+        runs = (f"\n{text(key)}: {text(self.runs[key])}" for key in sorted(self.runs_in_use()))
+        members = [f'"format": {FORMAT}', f'"gpu": {text(self.gpu)}']
+        members.append(f'"runs": {{{",".join(runs)}\n}}')
+        for name, rows in self.tables.items():
+            members.append(f'"{name}": [' + ",".join(f"\n{text(it)}" for it in rows) + "\n]")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}.draft")
-        draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
-        draft.replace(path)
+        try:
+            draft.write_text("{\n" + ",\n".join(members) + "\n}\n", encoding="utf-8")
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def results_path(folder: Path, gpu: str) -> Path:
@@ -159,32 +283,15 @@ def results_path(folder: Path, gpu: str) -> Path:
 def load_results(path: Path) -> Results:
     try:
         document = json.loads(path.read_bytes())
-        if document["format"] != FORMAT:
+        if not isinstance(document, dict) or "format" not in document:
+            raise ValueError("it has no 'format'")
+        if (found := document.pop("format")) != FORMAT:
             raise ResultsError(
-                f"{path} has format {document['format']!r}, and this sepconv reads format {FORMAT}"
+                f"{path} has format {found!r}, and this sepconv reads format {FORMAT}"
             )
-        results = Results(
-            document["gpu"],
-            {key: Run(**run) for key, run in document["runs"].items()},
-            [_cell(**cell) for cell in document["cells"]],
-            [EagerCall(**row) for row in document["eager_calls"]],
-            [FirstCall(**row) for row in document["first_calls"]],
-            [_cell(**cell) for cell in document.get("steps", [])],
-            [_model_cell(**cell) for cell in document.get("models", [])],
-            [FirstForward(**row) for row in document.get("first_forwards", [])],
-        )
+        results = decode(Results, document)
         if unknown := results.runs_in_use() - results.runs.keys():
             raise ValueError(f"rows belong to runs that are not listed: {sorted(unknown)}")
         return results
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ResultsError(f"{path} is not a sepconv results file: {error!r}") from error
-
-
-def _cell(**stored: Any) -> Cell:
-    for kind in ("peers", "variants"):
-        stored[kind] = {name: Measurement(**it) for name, it in stored[kind].items()}
-    return Cell(**stored)
-
-
-def _model_cell(forms: dict[str, Any], **stored: Any) -> ModelCell:
-    return ModelCell(forms={name: ModelTime(**it) for name, it in forms.items()}, **stored)
+    except (ValueError, RecursionError) as error:
+        raise ResultsError(f"{path} is not a sepconv results file: {error}") from error

@@ -16,6 +16,8 @@ from sepconv.problem import Operator, Problem
 from sepconv.request import Operands, Options
 from sepconv.verify.cases import Case
 
+SEED = 0  # of the random data of every measurement
+
 
 class WorkloadError(ValueError):
     """The workloads that were asked for cannot be made."""
