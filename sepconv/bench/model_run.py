@@ -1,20 +1,15 @@
-"""A run of the whole-model benchmark."""
+"""Which whole models are measured, and in how many processes."""
 
 import itertools
-import math
 import os
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from sepconv.bench.model_jobs import FORMS, FirstForwardJob, ModelJob
-from sepconv.bench.results import FirstForward, ModelCell, put
-from sepconv.bench.run import count_wrong, start_run
+from sepconv.bench.results import FirstForward, ModelCell
 from sepconv.bench.workers import Failure, run_jobs
 from sepconv.request import Pair
 
@@ -47,45 +42,30 @@ def model_jobs(
     ]
 
 
-def run_models(
-    jobs: Sequence[ModelJob], folder: Path, workers: int | None, time_limit: float | None
-) -> tuple[int, int]:
-    """Saves after every job. Returns how many results were wrong, and how many are missing."""
-    start = time.monotonic()
-    results, path, run = start_run(folder)
-    torch.cuda.empty_cache()
-    jobs = [replace(job, run=run.started) for job in jobs]
-    wrong = missing = 0
-    for job, result in _results(jobs, workers or _most_workers(), start + (time_limit or math.inf)):
-        if isinstance(result, Failure):  # a stored result stays
-            missing += 1
-            text = f"not measured: {result.reason}"
-        elif isinstance(result, FirstForward):
-            put(results.first_forwards, result)
-            text = f"{result.seconds} s"
-        else:
-            put(results.models, result)
-            wrong += count_wrong(result.forms.values())
-            missing += sum(it.ms is None for it in result.forms.values())
-            text = _times(result)
-        results.save(path)
-        print(f"[{time.monotonic() - start:.0f} s] {job}: {text}", flush=True)
-    return wrong, missing
+def first_forward_jobs(jobs: Sequence[ModelJob]) -> list[FirstForwardJob]:
+    """measure_first_forwards() gives them their cache folder."""
+    wanted = (FIRST_FORWARD_MODEL, "inference", "eager")
+    job = next((it for it in jobs if (it.name, it.task, it.mode) == wanted), None)
+    return [FirstForwardJob(job, form, cache="") for form in FORMS["inference"]] if job else []
 
 
-def _results(jobs: Sequence[ModelJob], workers: int, deadline: float) -> Iterator[tuple[Any, Any]]:
-    first = (FIRST_FORWARD_MODEL, "inference", "eager")
-    if job := next((it for it in jobs if (it.name, it.task, it.mode) == first), None):
-        with tempfile.TemporaryDirectory() as cache:
-            cold = [FirstForwardJob(job, form, cache) for form in FORMS["inference"]]
-            yield from run_jobs(cold, len(cold), deadline)
-    yield from run_jobs(jobs, workers, deadline)
+def measure_models(
+    jobs: Sequence[ModelJob], run: str, workers: int | None, deadline: float
+) -> Iterator[tuple[ModelJob, ModelCell | Failure]]:
+    given = {replace(job, run=run): job for job in jobs}
+    for job, result in run_jobs(list(given), workers or _most_workers(), deadline):
+        yield given[job], result
+
+
+def measure_first_forwards(
+    jobs: Sequence[FirstForwardJob], run: str, deadline: float
+) -> Iterator[tuple[FirstForwardJob, FirstForward | Failure]]:
+    with tempfile.TemporaryDirectory() as cache:
+        given = {replace(it, job=replace(it.job, run=run), cache=cache): it for it in jobs}
+        for job, result in run_jobs(list(given), len(given), deadline):
+            yield given[job], result
 
 
 def _most_workers() -> int:
     free, _ = torch.cuda.mem_get_info()
     return max(1, min(os.cpu_count() or 1, free // _WORKER_BYTES))
-
-
-def _times(cell: ModelCell) -> str:
-    return ", ".join(f"{form} {it.failure or f'{it.ms} ms'}" for form, it in cell.forms.items())

@@ -1,138 +1,161 @@
-"""A benchmark run. Both kinds return the number of wrong results."""
+"""A benchmark run: it measures what is left of its share of the tasks, and saves as it goes."""
 
-import contextlib
-import itertools
-import os
-import platform
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
-from functools import partial
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from unittest.mock import patch
+from typing import NamedTuple
 
-import torch
-
-import sepconv
-from sepconv.bench.host_times import measure_eager_calls, measure_first_calls
-from sepconv.bench.measure import OUT_OF_MEMORY, WRONG, check, measure_cell, variants_for
+from sepconv.bench import store
+from sepconv.bench.environment import digest
+from sepconv.bench.gpu import Gpu
+from sepconv.bench.markdown import counted
+from sepconv.bench.progress import Progress, summary_of
 from sepconv.bench.results import (
-    Measurement,
-    ModelTime,
+    OUT_OF_MEMORY,
+    ModelCell,
     Results,
+    Row,
     Run,
-    load_results,
-    put,
-    results_path,
+    failures_of,
+    flags_of,
+    is_wrong,
 )
-from sepconv.bench.step import check_step, measure_step, step_plans
-from sepconv.bench.timing import measure_bandwidth
-from sepconv.bench.workloads import Workload, load_workloads
-from sepconv.errors import UnsupportedError
-from sepconv.plan import DeviceLimits, Plan
-from sepconv.runtime.source import instantiation
-from sepconv.variants import plans_for_any_batch, plans_of
-from sepconv.verify.check import backend_of
-
-_EMULATED_CHANNELS, _EMULATED_SIZE = 8, 16
+from sepconv.bench.tasks import LayerTask, ModelTask, Task
+from sepconv.bench.team import Team
+from sepconv.bench.workers import OUT_OF_TIME, Failure
 
 
-def run_on_gpu(
-    workloads: Sequence[Workload], configs: Sequence[str], folder: Path, step: bool = False
-) -> int:
-    """Saves after every cell, beside the stored cells that this run does not measure."""
-    limits = backend_of(torch.device("cuda")).limits
-    results, path, run = start_run(folder)
-    stored, measure = (results.steps, measure_step) if step else (results.cells, measure_cell)
-
-    wrong = 0
-    cells = list(itertools.product(configs, workloads))
-    _build_in_parallel(cells, limits, step)
-    for number, (config, workload) in enumerate(cells, 1):
-        cell = measure(workload, config, run)
-        measurements = cell.peers | cell.variants
-        # A GPU that is busy today must not erase what it measured before.
-        if OUT_OF_MEMORY in measurements.values() and cell.key in {it.key for it in stored}:
-            print(f"Out of memory: {cell.name} {config} keeps its stored result")
-        else:
-            put(stored, cell)
-            results.save(path)
-        wrong += count_wrong(cell.variants.values())
-        times = ", ".join(f"{name} {it.failure or it.us}" for name, it in measurements.items())
-        print(f"[{number}/{len(cells)}] {cell.name} {config} (us): {times}", flush=True)
-
-    if list(workloads) == load_workloads():
-        print("Timing eager calls and first calls", flush=True)
-        results.eager_calls = measure_eager_calls(run.started)
-        results.first_calls = measure_first_calls(run.started)
-        results.save(path)
-    return wrong
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    restart: bool = False
+    time_limit: float | None = None  # seconds
+    workers: int | None = None  # for whole models
+    commit: str | None = None  # in place of the one that git knows
 
 
-def run_on_emulator(
-    workloads: Sequence[Workload], configs: Sequence[str], step: bool = False
-) -> int:
-    print("Checking the variants on the CPU emulator, with each workload cut down to size")
-    wrong = 0
-    with patch.dict(os.environ, SEPCONV_EMULATE="1"):
-        for config, workload in itertools.product(configs, workloads):
-            small = workload.shrunk(_EMULATED_CHANNELS, _EMULATED_SIZE)
-            if step:
-                checks = {"auto": check_step(small, config, "cpu")}
+class Outcome(NamedTuple):
+    """Counts over the whole team, and over the interrupted runs that this one resumed."""
+
+    wrong: int = 0
+    failed: int = 0
+    too_large: int = 0
+    flagged: int = 0
+    postponed: int = 0  # by the time limit
+
+
+def run_tasks(tasks: Sequence[Task], gpu: Gpu, team: Team, settings: Settings) -> Outcome:
+    deadline = time.monotonic() + (settings.time_limit or math.inf)
+    run = gpu.start_run()
+    # Results of other code or other libraries must not pass for part of this run.
+    setup = run.source, run.versions, run.driver, run.tuning, run.seed
+    work = digest((setup, [(it.table, it.key, it.details) for it in tasks]))
+    rank = team.rank if team.size > 1 else None
+    run = replace(run, commit=settings.commit or run.commit, rank=rank, unfinished=work)
+
+    # This also finds a damaged file or a read-only folder before anything is measured.
+    with store.updating(settings.folder, gpu.name) as results:
+        if settings.restart:
+            store.mark_finished(results, work)
+        earlier = store.unfinished_part(results, work)
+    share = _Share(team.share(tasks, gpu.name), gpu, run, settings, deadline)
+    left = share.resume(earlier)
+    share.measure_layers([it for it in left if isinstance(it, LayerTask)])
+    with team.turn():  # work on other cores would disturb the host's times
+        share.measure_the_rest([it for it in left if not isinstance(it, LayerTask)])
+
+    outcome = Outcome(**sum(team.gather(share.counts), Counter[str]()))
+    part = store.unfinished_part(store.stored_results(settings.folder, gpu.name), work)
+    _collect(part, work, team, settings.folder, is_complete=not outcome.postponed)
+    return outcome
+
+
+def _collect(part: Results, work: str, team: Team, folder: Path, is_complete: bool) -> None:
+    """The leader takes in every process's rows, since other hosts may have other folders."""
+    parts = team.gather((part, work))
+    for other, its_work in parts if team.leads else [(part, work)]:
+        with store.updating(folder, other.gpu) as results:
+            for table, row in other.rows() if other is not part else ():
+                store.add_row(results, table, row, other.runs[row.run])
+            if is_complete:
+                store.mark_finished(results, its_work)
+    team.wait()
+
+
+class _Share:
+    """The tasks of one process."""
+
+    def __init__(
+        self, tasks: Sequence[Task], gpu: Gpu, run: Run, settings: Settings, deadline: float
+    ) -> None:
+        self.counts = Counter[str]()  # by field of Outcome
+        self._tasks, self._gpu, self._run = tasks, gpu, run
+        self._settings, self._deadline = settings, deadline
+        self._progress = Progress(len(tasks), run.rank)
+        self._progress.say(f"{gpu.name}: {run.bandwidth / 1e12:.2f} TB/s")
+        if run.flags:
+            self._progress.say(f"FLAGGED: the GPU was already {run.load_percent}% busy")
+        if run.driver is None:
+            self._progress.say("NVML does not answer, so throttling and sharing are unknown")
+        if run.tuning:
+            self._progress.say("auto follows a tuning table; `sepconv tune --list` shows it")
+
+    def resume(self, earlier: Results) -> list[Task]:
+        """Returns the tasks that are left."""
+        left = []
+        for task in self._tasks:
+            if rows := task.rows_in(earlier):
+                self._progress.done += 1
+                self._count(rows)
             else:
-                call = small.operands(config, "cpu"), small.case.options
-                checks = {name: check(*call, name) for name in variants_for(small, config)}
-            wrong += count_wrong(checks.values())
-            verdicts = ", ".join(f"{name} {it.failure or 'ok'}" for name, it in checks.items())
-            print(f"{small.name} {config}: {verdicts}", flush=True)
-    return wrong
+                left.append(task)
+        if self._progress.done:
+            began = min(run.started for run in earlier.runs.values())
+            self._progress.say(f"Resuming the run of {began}; --restart would measure it all again")
+        return left
 
+    def measure_layers(self, tasks: Sequence[LayerTask]) -> None:
+        if tasks:
+            self._progress.say(f"Building the kernels for {counted(len(tasks), 'row')}")
+            self._gpu.build(tasks)
+        for task in tasks:
+            self._measure(task)
 
-def start_run(folder: Path) -> tuple[Results, Path, Run]:
-    """This GPU's stored results, their file, and a new run among them."""
-    gpu = torch.cuda.get_device_name()
-    path = results_path(folder, gpu)
-    results = load_results(path) if path.exists() else Results(gpu)
-    run = _describe_run()
-    results.runs[run.started] = run
-    print(f"{gpu}: {run.bandwidth / 1e12:.2f} TB/s", flush=True)
-    return results, path, run
+    def measure_the_rest(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            if not isinstance(task, ModelTask):
+                self._measure(task)
+        if models := [it for it in tasks if isinstance(it, ModelTask)]:
+            self._progress.say(f"Preparing {counted(len(models), 'job')} on whole models")
+            limits = self._settings.workers, self._deadline
+            for task, result in self._gpu.measure_models(models, self._run, *limits):
+                self._record(task, result)
 
+    def _measure(self, task: Task) -> None:
+        is_late = time.monotonic() >= self._deadline
+        self._record(task, OUT_OF_TIME if is_late else self._gpu.measure(task, self._run))
 
-def _forward_plans(workload: Workload, config: str, limits: DeviceLimits) -> list[Plan]:
-    problem = workload.problem(config, limits.has_tensor_cores)
-    plans = plans_for_any_batch(problem, limits)
-    for variant in variants_for(workload, config):
-        with contextlib.suppress(UnsupportedError):
-            plans += plans_of(variant, problem, limits)
-    return plans
+    def _record(self, task: Task, result: list[Row] | Failure) -> None:
+        if result == OUT_OF_TIME:
+            self.counts["postponed"] += 1
+        elif isinstance(result, Failure):  # a stored result stays
+            self.counts["failed"] += 1
+            self._progress.advance(task, f"not measured: {result.reason}")
+        else:
+            with store.updating(self._settings.folder, self._gpu.name) as results:
+                added = [store.add_row(results, task.table, row, self._run) for row in result]
+            self._count(result)
+            note = "" if all(added) else "; it keeps its result from an earlier run"
+            self._progress.advance(task, summary_of(result) + note)
 
-
-def _build_in_parallel(
-    cells: Sequence[tuple[str, Workload]], limits: DeviceLimits, step: bool = False
-) -> None:
-    from sepconv.runtime import nvrtc
-
-    plans_for = step_plans if step else _forward_plans
-    plans = [it for config, workload in cells for it in plans_for(workload, config, limits)]
-    sources = set(map(instantiation, plans))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(partial(nvrtc.cubin, architecture=limits.architecture), sources))
-
-
-def count_wrong(measurements: Iterable[Measurement | ModelTime]) -> int:
-    return sum((it.failure or "").startswith(WRONG) for it in measurements)
-
-
-def _describe_run() -> Run:
-    from sepconv.runtime import nvrtc
-
-    versions = {
-        "sepconv": sepconv.__version__,
-        "torch": str(torch.__version__),
-        "cuDNN": str(torch.backends.cudnn.version()),
-        "NVRTC": ".".join(map(str, nvrtc.version())),
-        "Python": platform.python_version(),
-    }
-    started = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-    return Run(started, versions, round(measure_bandwidth(), -9))
+    def _count(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            failures = failures_of(row)
+            self.counts["wrong"] += sum(map(is_wrong, failures))
+            self.counts["too_large"] += OUT_OF_MEMORY.failure in failures
+            self.counts["flagged"] += bool(flags_of(row))
+            if isinstance(row, ModelCell):  # a variant may refuse a layer, but no form a model
+                self.counts["failed"] += sum(not is_wrong(it) for it in failures)

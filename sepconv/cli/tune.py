@@ -48,13 +48,13 @@ def _tune(arguments: argparse.Namespace) -> int:
     wrong, skipped = tune(
         workloads, arguments.config or DEFAULT_CONFIGS, settings, torch.device("cuda")
     )
-    print("Nothing was stored." if settings.dry_run else f"The table is {table_of_this_gpu()}")
+    print("Nothing was stored." if settings.dry_run else f"The table is {_table_of_this_gpu()}")
     if wrong:
         return status_of(wrong)
     return fail(f"{skipped} layers did not fit in memory; try a smaller --batch") if skipped else 0
 
 
-def table_of_this_gpu() -> Path:
+def _table_of_this_gpu() -> Path:
     return table_path(backend_of(torch.device("cuda")).limits.name)
 
 

@@ -47,7 +47,7 @@ def add_workload_options(command: argparse.ArgumentParser) -> None:
         action="extend",
         choices=CONFIGS,
         metavar="TYPE/LAYOUT",
-        help=f"any of {', '.join(CONFIGS)} (default: the first)",
+        help=f"any of {', '.join(CONFIGS)} (default for named layers: the first)",
     )
 
 
