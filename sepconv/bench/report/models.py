@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from sepconv.bench.markdown import LEVEL, MISSING, inert, run_number, table
+from sepconv.bench.markdown import LEVEL, MISSING, bold, inert, ratio, table
+from sepconv.bench.report.figures import quotient
+from sepconv.bench.report.runs import run_of
 from sepconv.bench.results import ModelCell, ModelTime, Results
 
 
-class _Row(NamedTuple):
+class Form(NamedTuple):
     """One of our forms of a model."""
 
     cell: ModelCell
@@ -22,11 +24,22 @@ class _Row(NamedTuple):
     @property
     def speed_up(self) -> float | None:
         ours, plain = self.times
-        return plain.ms / ours.ms if ours.ms and plain.ms else None
+        return quotient(plain.ms, ours.ms)
 
     @property
     def title(self) -> str:
         return inert(f"{self.form}, {self.cell.task}, {self.cell.mode}")
+
+    @property
+    def use(self) -> str:
+        return inert(
+            f"{self.form} for {'training' if self.cell.task == 'step' else self.cell.task}"
+        )
+
+    @property
+    def name(self) -> str:
+        cell = self.cell
+        return f"{cell.name} {cell.config} batch {cell.batch} {cell.mode} {cell.task}"
 
     @property
     def subject(self) -> list[str]:
@@ -37,25 +50,30 @@ class _Row(NamedTuple):
 _SUBJECT = ("Model", "Config", "Batch")
 
 
+def our_forms(results: Results) -> list[Form]:
+    return [row for row in _forms(results) if row.form != "plain"]
+
+
+def _forms(results: Results) -> list[Form]:
+    return [Form(cell, form) for cell in results.models for form in cell.forms]
+
+
 def model_sections(results: Results) -> list[str]:
     if not results.models and not results.first_forwards:
         return []
-    rows = [_Row(cell, form) for cell in results.models for form in cell.forms]
-    ours = [row for row in rows if row.form != "plain"]
+    ours = our_forms(results)
+    tables = ["### Summary", *model_summary(results), *_losses(ours), *_failures(_forms(results))]
     return [
         "## Whole models",
         "Wall-clock milliseconds per iteration, by `sepconv bench --models`. A step is forward "
         "plus backward. The peer is the plain model in the same mode, eager or compiled.",
-        *(
-            _summary(ours) + _losses(ours) + _failures(rows) + _details(ours, results)
-            if rows
-            else []
-        ),
+        *(tables + _details(ours, results) if results.models else []),
         *_first_forwards(results),
     ]
 
 
-def _summary(rows: Sequence[_Row]) -> list[str]:
+def model_summary(results: Results) -> list[str]:
+    rows = our_forms(results)
     speed_ups: dict[tuple[str, int], dict[str, list[float]]] = defaultdict(
         lambda: defaultdict(list)
     )
@@ -72,16 +90,16 @@ def _summary(rows: Sequence[_Row]) -> list[str]:
         for (title, batch), by_config in sorted(speed_ups.items())
     )
     return [
-        "### Summary",
-        "The geometric mean of the speed-ups, with the number of models in brackets.",
+        "The geometric mean of the speed-ups over the plain model, with the number of models in "
+        "brackets.",
         table(["Form", "Batch", *map(inert, configs)], lines),
     ]
 
 
-def _losses(rows: Sequence[_Row]) -> list[str]:
+def _losses(rows: Sequence[Form]) -> list[str]:
     slower = [(row.speed_up, row) for row in rows if row.speed_up and row.speed_up < LEVEL]
     lines = [
-        [*row.subject, row.title, f"{speed_up:.2f}x"]
+        [*row.subject, row.title, ratio(speed_up)]
         for speed_up, row in sorted(slower, key=lambda pair: pair[0])
     ]
     return [
@@ -90,25 +108,25 @@ def _losses(rows: Sequence[_Row]) -> list[str]:
     ]
 
 
-def _failures(rows: Sequence[_Row]) -> list[str]:
+def _failures(rows: Sequence[Form]) -> list[str]:
     lines = [[*row.subject, row.title, inert(why)] for row in rows if (why := row.times[0].failure)]
     return ["### Not timed", table([*_SUBJECT, "Form", "Why"], lines)] if lines else []
 
 
-def _details(rows: Sequence[_Row], results: Results) -> list[str]:
+def _details(rows: Sequence[Form], results: Results) -> list[str]:
     header = [*_SUBJECT, "Plain", "sepconv", "Speed-up", "On the device, sepconv / plain"]
     header += ["Our launches", "Hand-overs", "Run"]
 
-    def line(row: _Row) -> list[str]:
+    def line(row: Form) -> list[str]:
         ours, plain = row.times
         return [
             *row.subject,
             _ms(plain.ms),
             _ms(ours.ms),
-            f"**{row.speed_up:.2f}x**" if row.speed_up else MISSING,
+            bold(ratio(row.speed_up)),
             f"{_ms(ours.device_ms)} / {_ms(plain.device_ms)}",
             *(inert(str(count)) for count in (ours.launches, ours.hand_overs)),
-            run_number(row.cell.run, results),
+            run_of(row.cell, results),
         ]
 
     blocks = []
@@ -124,7 +142,7 @@ def _first_forwards(results: Results) -> list[str]:
         [
             *map(inert, (it.name, it.config, str(it.batch), it.form)),
             f"{it.seconds:.1f}",
-            run_number(it.run, results),
+            run_of(it, results),
         ]
         for it in results.first_forwards
     )
