@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from sepconv.bench.results import ResultsError
 from sepconv.bench.workloads import WorkloadError
-from sepconv.cli import bench, tune
+from sepconv.cli import bench, compare, info, report, tune
 from sepconv.cli.command import fail
 from sepconv.errors import BuildError, ProblemFileError
 from sepconv.tuning.table import TableError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """0 if all went well, 1 if a result was wrong, 2 if the command could not be carried out."""
+    """0 if all went well, 1 for a wrong result or a regression, 2 if the command failed."""
     arguments = _parser().parse_args(argv)
     try:
         status: int = arguments.run(arguments)
@@ -28,6 +28,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sepconv")
     commands = parser.add_subparsers(dest="command", required=True)
-    for module in (bench, tune):
+    for module in (bench, report, compare, tune, info):
         module.add_to(commands)
     return parser
