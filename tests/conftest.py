@@ -94,6 +94,32 @@ def run_python(start_python):
     return run
 
 
+@pytest.fixture(scope="session")
+def torchrun():
+    """Runs a module in two processes, and returns what they print."""
+
+    def run(module, *arguments, **environment):
+        command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+        loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        result = subprocess.run(
+            [*command, *loopback, "-m", module, *arguments],
+            cwd=HERE.parent,
+            env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | environment,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr("sepconv.bench.report._draw", lambda chart: "")
+
+
 @pytest.fixture
 def nothing_compiled():
     torch.compiler.reset()

@@ -1,42 +1,21 @@
-"""The benchmark's arithmetic, stored results, report and command line."""
+"""The benchmark's floors and checks, and its runs on the emulator and on a real GPU."""
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
-from sepconv.bench import measure, run, step
+from sepconv.bench import measure, step
 from sepconv.bench.floor import floor_us, step_floor_us
-from sepconv.bench.report import render
-from sepconv.bench.results import Cell, Measurement, Results, Run, load_results, put
+from sepconv.bench.results import load_results
 from sepconv.bench.workloads import select_workloads
 from sepconv.cli import main
 from sepconv.dispatch import Launch
-from sepconv.runtime.emulator.backend import Emulator
+from tests.replay import H100
 
-REPORTS = Path(__file__).parents[1] / "reports"
-
-
-def cell(name, auto_us, **changes):
-    peers = {"eager": Measurement(400.0), "compile": Measurement(200.0)}
-    variants = {"auto": Measurement(auto_us, kernels=["register_depthwise_flat", "torch"])}
-    return replace(
-        Cell("then", "group", name, "float32/nchw", "1x1", 10, peers, variants), **changes
-    )
-
-
-def results(*cells):
-    return Results("Some GPU", {"then": Run("then", {}, 3e12)}, list(cells))
-
-
-def pretend_gpu(monkeypatch, name):
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: name)
-    monkeypatch.setattr(run, "backend_of", lambda device: Emulator())
-    monkeypatch.setattr(run, "_describe_run", lambda: Run("now", {}, 3e12))
-    monkeypatch.setattr(run, "_build_in_parallel", lambda *_: None)
+pytestmark = pytest.mark.usefixtures("no_charts")
 
 
 @pytest.fixture
@@ -70,59 +49,14 @@ def test_step_floor(name, expected):
     assert step_floor_us(workload.problem("float32/nchw"), 3e12, 90) == pytest.approx(expected)
 
 
-def test_the_report_uses_the_faster_peer_and_shows_losses_and_hand_overs():
-    report = render(results(cell("wins", 25.0), cell("loses", 400.0)))
-    assert "| group | **2.00x**, 10% (2) |" in report
-    assert "| loses (group) | float32/nchw | 0.50x | register_depthwise_flat + PyTorch |" in report
-
-
-def test_stored_text_stays_text():
-    assert r"a\|b \<script\> \[x\](y) \*" in render(results(cell("a|b\n<script> [x](y) *", 1.0)))
-
-
-def test_a_new_cell_replaces_only_its_own_row(tmp_path):
-    stored = results(cell("a", 1.0), cell("b", 2.0), cell("a", 3.0, group="other"))
-    stored.runs["now"] = Run("now", {}, 3e12)
-    put(stored.cells, cell("a", 9.0, run="now"))
-    stored.save(tmp_path / "gpu.json")
-    assert load_results(tmp_path / "gpu.json") == stored
-    assert [(it.run, it.variants["auto"].us) for it in stored.cells] == [
-        ("now", 9),
-        ("then", 2),
-        ("then", 3),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("{", "not a sepconv results file"),
-        ("[]", "not a sepconv"),
-        ('{"format": 2}', "has format 2"),
-    ],
-)
-def test_an_unreadable_results_file_is_named_and_left_alone(tmp_path, capsys, content, message):
-    (tmp_path / "gpu.json").write_text(content)
-    assert main(["report", "--reports", str(tmp_path)]) == 2
-    assert message in capsys.readouterr().err
-    assert (tmp_path / "gpu.json").read_text() == content
-
-
 def test_an_unknown_workload_lists_the_known_ones(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["bench", "--workload", "kb99"])
     assert "no workload matches 'kb99'; choose from kernelbench" in capsys.readouterr().err
 
 
-def test_committed_reports_match_their_results():
-    sources = list(REPORTS.glob("*.json"))
-    assert sources
-    for source in sources:
-        assert source.with_suffix(".md").read_text() == render(load_results(source))
-
-
 def test_without_a_gpu_nothing_is_timed(no_gpu, tmp_path, capsys):
-    source = Path(shutil.copy(next(REPORTS.glob("*.json")), tmp_path))
+    source = Path(shutil.copy(H100, tmp_path))
     before = source.read_bytes()
     assert main(["bench", "--workload", "kb86", "--reports", str(tmp_path)]) == 0
     output = capsys.readouterr().out
@@ -145,21 +79,18 @@ def test_a_kernel_that_writes_nothing_fails_the_check(monkeypatch):
     assert "is nan instead of" in measure.check(*call, "naive").failure
 
 
-def test_running_out_of_memory_keeps_the_stored_cell(tmp_path, monkeypatch):
-    stored = results(cell("kb82", 1.0, group="kernelbench"))
-    stored.save(tmp_path / "some-gpu.json")
-    starved = replace(stored.cells[0], variants={"auto": measure.OUT_OF_MEMORY})
-    pretend_gpu(monkeypatch, stored.gpu)
-    monkeypatch.setattr(run, "measure_cell", lambda *_: starved)
-    run.run_on_gpu(select_workloads(["kb82"]), ["float32/nchw"], tmp_path)
-    assert load_results(tmp_path / "some-gpu.json") == stored
+def test_a_peer_that_fails_is_reported_in_place_of_its_time():
+    def too_large():
+        raise RuntimeError("canUse32BitIndexMath")
+
+    assert measure.timed_peer([too_large]).failure == "RuntimeError: canUse32BitIndexMath"
 
 
 def test_without_a_gpu_the_steps_of_depthwise_workloads_are_checked(no_gpu, tmp_path, capsys):
     command = ["bench", "--step", "--reports", str(tmp_path), "--workload"]
     assert main([*command, "convnext_14", "kb87", "--config", "bfloat16/nhwc"]) == 0
     output = capsys.readouterr().out
-    assert "convnext_14 bfloat16/nhwc: auto ok" in output and "kb87" not in output
+    assert "convnext_14 bfloat16/nhwc step: auto ok" in output and "kb87" not in output
     with pytest.raises(SystemExit, match="2"):
         main([*command, "kb87"])
 
@@ -180,21 +111,6 @@ def test_one_wrong_element_of_a_gradient_fails_the_step(operand, device, monkeyp
     assert f"wrong result: the gradient of {operand}: 1 of" in step.check_step(*call).failure
 
 
-def test_steps_are_stored_and_reported_apart_from_forward_cells(tmp_path, monkeypatch):
-    stored = results(cell("kb82", 100.0, group="kernelbench"))
-    stored.save(tmp_path / "some-gpu.json")
-    slow = cell("kb82", 800.0, group="kernelbench", run="now", peers={"eager": Measurement(400.0)})
-    pretend_gpu(monkeypatch, stored.gpu)
-    monkeypatch.setattr(run, "measure_step", lambda *_: slow)
-    run.run_on_gpu(select_workloads(["kb82"]), ["float32/nchw"], tmp_path, step=True)
-    loaded = load_results(tmp_path / "some-gpu.json")
-    assert (loaded.cells, loaded.steps) == (stored.cells, [slow])
-    forward, steps = render(loaded).split("## Training step")
-    assert "**2.00x**" in forward and "0.50x" not in forward
-    assert "| kb82 (kernelbench) | float32/nchw | 0.50x |" in steps
-    assert "| kb82 | 1x1 | 10.0 | 400 | 800 | **0.50x** |" in steps
-
-
 @pytest.mark.gpu
 def test_a_step_on_the_gpu_stores_time_and_memory(tmp_path):
     assert main(["bench", "--step", "--workload", "convnext_14", "--reports", str(tmp_path)]) == 0
@@ -212,3 +128,14 @@ def test_a_run_on_the_gpu_stores_every_variant(tmp_path):
     assert depthwise["variants"]["tiled"]["kernels"] == ["tiled_depthwise"]
     assert separable["variants"]["fused"]["kernels"] == ["fused_separable"]
     assert list(separable["peers"]) == ["eager", "compile"]
+    (run,) = load_results(path).runs.values()
+    assert run.driver and run.max_sm_mhz and run.source and not run.unfinished
+    assert depthwise["variants"]["auto"]["conditions"]["sm_mhz"]
+
+
+@pytest.mark.gpu
+def test_a_workload_beyond_the_gpus_memory_does_not_end_the_run(tmp_path):
+    options = "--workload mobilenetv2_7 --batch 10000000 2 --forward --step"
+    assert main(["bench", *options.split(), "--reports", str(tmp_path)]) == 0
+    results = load_results(*tmp_path.glob("*.json"))
+    assert [it.auto.failure for it in results.cells + results.steps] == ["out of memory", None] * 2

@@ -11,13 +11,25 @@ import torch
 from torch import nn
 
 import sepconv
-from sepconv.bench import model_run, run
+from sepconv.bench import gpu
 from sepconv.bench.model_jobs import FirstForwardJob, ModelJob
 from sepconv.bench.report import render
-from sepconv.bench.results import FirstForward, ModelCell, ModelTime, Results, Run, load_results
+from sepconv.bench.results import (
+    Conditions,
+    FirstForward,
+    ModelCell,
+    ModelTime,
+    Results,
+    Run,
+    load_results,
+)
+from sepconv.bench.run import Outcome, Settings, run_tasks
+from sepconv.bench.tasks import model_tasks
+from sepconv.bench.team import Team
 from sepconv.bench.workers import OUT_OF_TIME, Failure, run_jobs
 from sepconv.cli import main
 from sepconv.settings import cache_dir
+from tests.replay import ReplayedGpu
 
 TINY = ModelJob("test_efficientnet", "float32/nchw", 2, "inference", "eager", (40, 40), "cpu")
 
@@ -83,11 +95,12 @@ def naive(monkeypatch):
 
 
 def test_a_run_of_a_tiny_model_stores_what_it_could_measure(naive, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Some GPU")
-    monkeypatch.setattr(run, "_describe_run", lambda: Run("now", {}, 3e12))
+    monkeypatch.setattr(gpu, "read_conditions", Conditions)
+    monkeypatch.setattr(ReplayedGpu, "measure_models", gpu.Gpu.measure_models)
     block = OneBlock(**vars(TINY))
-    jobs = [block, replace(block, task="step"), replace(TINY, name="no_such_model")]
-    assert model_run.run_models(jobs, tmp_path, 1, None) == (0, 1)
+    tasks = model_tasks([block, replace(block, task="step"), replace(TINY, name="no_such_model")])
+    outcome = run_tasks(tasks, ReplayedGpu(), Team(), Settings(tmp_path, workers=1))
+    assert outcome == Outcome(failed=1)
     assert "not measured: WorkloadError: no model 'no_such_model'" in capsys.readouterr().out
     inference, step = (cell.forms for cell in load_results(tmp_path / "some-gpu.json").models)
     assert (list(inference), list(step)) == (["plain", "convert", "fuse"], ["plain", "convert"])
@@ -153,26 +166,6 @@ def test_the_report_shows_means_losses_and_failures(tmp_path):
         "| wins | float32/nchw | 64 | fuse | 4.0 | 1 |",
     ):
         assert line in report
-
-
-@pytest.mark.parametrize(
-    ("options", "count"),
-    [
-        ("", 5 * 2 * 2 * 2 * 2),
-        ("a b a --batch 8 --config float16/nchw --task step --mode compiled --size 32", 2),
-    ],
-)
-def test_the_options_filter_the_jobs(options, count, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("sepconv.cli.bench.table_of_this_gpu", lambda: tmp_path / "none")
-    monkeypatch.setattr(model_run, "run_models", lambda jobs, *_: (0, len(jobs) != count))
-    assert main(["bench", "--reports", str(tmp_path), "--models", *options.split()]) == 0
-
-
-@pytest.mark.parametrize("options", ["--mode eager", "--models --step", "--models --workload kb82"])
-def test_options_that_do_not_go_together_are_refused(options):
-    with pytest.raises(SystemExit, match="2"):
-        main(["bench", *options.split()])
 
 
 @pytest.mark.gpu

@@ -1,0 +1,145 @@
+"""The generated pages and charts."""
+
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from sepconv.bench.report import load_folder, pages_of, render
+from sepconv.bench.report.chart_data import charts_of
+from sepconv.bench.report.drawing import draw
+from sepconv.bench.report.hardware import COMPILED_FOR
+from sepconv.bench.results import Conditions, Measurement, Work
+from sepconv.cli import main
+from tests.replay import REPORTS, cell, results
+from tests.test_compile import SHARED
+
+STALE = "run `sepconv report` and commit what it changes"
+WORK = Work("depthwise", 10**6, 10**7)
+
+
+def overview(*gpus):
+    return pages_of({f"gpu {number}": it for number, it in enumerate(gpus)})["README.md"]
+
+
+def timed(name, **times):
+    variants = {key: Measurement(us, kernels=[f"{key}_depthwise"]) for key, us in times.items()}
+    return cell(name, None, variants=variants, work=WORK)
+
+
+def test_committed_reports_match_their_results():
+    gpus = load_folder(REPORTS)
+    pages = pages_of(gpus)
+    charts = {it.file_name(stem): it for stem, of in gpus.items() for it in charts_of(of)}
+    generated = {path.name for path in REPORTS.iterdir() if path.suffix in (".md", ".svg")}
+    assert gpus and generated == {*pages, *charts}, STALE
+    for name, text in pages.items():
+        is_current = (REPORTS / name).read_text(encoding="utf-8") == text  # a diff would be slow
+        assert is_current, f"{name}: {STALE}"
+    for name, chart in charts.items():
+        assert ElementTree.parse(REPORTS / name).findtext(".//{*}identifier") == chart.digest, STALE
+        assert (REPORTS / name).stat().st_size < 150_000
+
+
+def test_a_charts_digest_follows_its_data():
+    before, after = (charts_of(results(timed("a", auto=us))) for us in (10.0, 11.0))
+    assert len({chart.digest for chart in before + after}) == 6
+
+
+def test_the_report_uses_the_faster_peer_and_shows_losses_and_hand_overs():
+    report = render(results(cell("wins", 25.0), cell("loses", 400.0)))
+    assert "| group | **2.00x**, -, 10% (2) |" in report
+    assert "| loses (group) | float32/nchw | 0.50x | register_depthwise_flat + PyTorch |" in report
+    assert "| 1 of 2, at worst **0.50x** (loses float32/nchw) |" in report
+
+
+def test_steps_are_reported_apart_from_forward_cells():
+    stored = results(cell("a", 100.0))
+    stored.steps = [cell("a", 800.0, peers={"eager": Measurement(400.0)})]
+    _, forward, steps, _ = render(stored).split("\n## ")
+    assert "**2.00x**" in forward and "0.50x" not in forward
+    assert "| a | 1x1 | 10.0 | 400 | 800 | **0.50x** |" in steps
+
+
+def test_the_best_layout_is_that_of_the_same_layer_and_type():
+    quick = {"eager": Measurement(50.0)}
+    nhwc = cell("a", 25.0, config="float32/nhwc", peers=quick)
+    report = render(results(cell("a", 100.0), nhwc))
+    assert "| a | 1x1 | 10.0 | 200 | 100 | **2.00x** | 0.50x |" in report
+    assert "best layout | 1 of 2, at worst **0.50x**" in report
+    for other in (replace(nhwc, layer="3x3"), replace(nhwc, config="float16/nhwc")):
+        assert "| 200 | 100 | **2.00x** | - |" in render(results(cell("a", 100.0), other))
+
+
+def test_the_advice_compares_variants_on_the_same_layers():
+    both = timed("both", naive=100.0, register=50.0, tensorcore=1.0, auto=50.0)
+    report = render(results(both, timed("refused", naive=100.0, register=50.0, auto=50.0)))
+    assert "best variant in 1 of 2 rows" in report and "`register` for depthwise" in report
+    assert "| both (group) | float32/nchw | 4900% | tensorcore |" in report
+
+
+def test_a_hand_over_is_never_shown_as_our_kernel():
+    handed = cell("a", 10.0, work=WORK)
+    handed.variants["tiled"] = Measurement(5.0, kernels=["tiled_depthwise", "torch"])
+    speed_ups, roofline, ladder = charts_of(results(handed))
+    assert speed_ups.groups == [("group", [("a", [("float32/nchw", 20.0, True)])])]
+    assert (roofline.ours, roofline.handed_over) == ([], [(10.0, 1.0)])
+    assert ladder.kinds == {"depthwise": {"float32/nchw": {"auto": 20.0}}}
+    assert "| 5.0 (with PyTorch) |" in render(results(handed))
+
+
+@pytest.mark.parametrize(
+    ("conditions", "load", "state", "run"),
+    [
+        (Conditions(), None, "unknown", "1"),
+        (Conditions(1980, 2619, [], None), 0, "unknown", "1"),
+        (Conditions(1980, 2619, [], False), 0, "none seen", "1"),
+        (Conditions(1980, 2619, [], False), 60, "**1 row flagged** (busy GPU)", "1 **(busy GPU)**"),
+        (Conditions(9, 9, ["hot"], False), 0, "**1 row flagged** (hot)", "1 **(hot)**"),
+    ],
+)
+def test_only_a_gpu_that_was_watched_is_called_undisturbed(conditions, load, state, run):
+    row = cell("a", 1.0, peers={}, variants={"auto": Measurement(1.0, conditions=conditions)})
+    report = render(results(row, load_percent=load))
+    assert f"Throttling and sharing: {state}." in report and f"| - | {run} |" in report
+
+
+def test_the_overview_tells_measured_gpus_from_those_only_compiled_for():
+    page = overview(results(cell("a", 1.0), architecture=80), results(cell("a", 1.0), gpu="H200"))
+    assert "A100 | **Measured:** [Some GPU](gpu%200.md) |" in page
+    assert "H200 | **Measured:** [H200](gpu%201.md) |" in page
+    assert page.count("Only compiled") == len(COMPILED_FOR) - 2
+    assert COMPILED_FOR.keys() == SHARED.keys()
+
+
+def test_names_stay_text_in_markdown():
+    name = "a|b\n<script> [x](y) * $z$ http://b.example"
+    stored = results(cell(name, 400.0, group=name), gpu=name, commit=name)
+    for page in (render(stored), overview(stored)):
+        assert r"a\|b \<script\> \[x\](y) \* \$z\$ http\://b.example" in page
+        assert "<script>" not in page
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_charts_are_repeatable_and_their_names_stay_text():
+    name = "$\\frac{a$ <b>&\u5c42"
+    speed_ups, *others = charts_of(results(cell(f"{name}\x01", 10.0, work=WORK), gpu=name))
+    assert draw(speed_ups) == (first := draw(speed_ups))
+    assert name in ElementTree.fromstring(first).itertext()
+    for chart in others:
+        assert f"{chart.caption}: {name}" in ElementTree.fromstring(draw(chart)).itertext()
+
+
+def test_somebodys_own_readme_is_spared(tmp_path, capsys, no_charts):
+    results(cell("a", 1.0)).save(tmp_path / "gpu.json")
+    (tmp_path / "README.md").write_text("Mine")
+    assert main(["report", "--reports", str(tmp_path)]) == 0
+    assert (tmp_path / "README.md").read_text() == "Mine" and "Left" in capsys.readouterr().out
+
+
+def test_without_matplotlib_the_pages_are_still_written(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sepconv.bench.report.drawing", None)
+    results(cell("a", 1.0)).save(tmp_path / "gpu.json")
+    assert main(["report", "--reports", str(tmp_path)]) == 2
+    assert (tmp_path / "gpu.md").exists() and "need matplotlib" in capsys.readouterr().err
