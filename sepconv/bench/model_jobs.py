@@ -22,7 +22,7 @@ from sepconv.bench.model_layers import create_model, image_shape
 from sepconv.bench.results import FirstForward, ModelCell, ModelTime
 from sepconv.bench.timing import Timing, timing_of
 from sepconv.bench.workers import OUT_OF_MEMORY, failure_of
-from sepconv.bench.workloads import CONFIGS
+from sepconv.bench.workloads import CONFIGS, SEED
 from sepconv.request import Pair
 
 FORMS = {"inference": ("plain", "convert", "fuse"), "step": ("plain", "convert")}  # by task
@@ -82,7 +82,7 @@ class ModelJob:
         return partial(_measure, cell, iterations, input.is_cuda)
 
     def model_and_input(self) -> tuple[nn.Module, Tensor]:
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         dtype, layout = CONFIGS[self.config]
         model: Any = create_model(self.name).eval()
         input = torch.randn(self.batch, *image_shape(model, self.size), device=self.device)
@@ -112,7 +112,7 @@ class ModelJob:
                 parameter.grad = None
             output = model(input)
             if grad is None:
-                seeded = torch.Generator().manual_seed(0)
+                seeded = torch.Generator().manual_seed(SEED)
                 grad = torch.randn(output.shape, generator=seeded).to(output)
             output.backward(grad)
             return [output.detach(), *(it.grad for it in parameters if it.grad is not None)]

@@ -47,7 +47,7 @@ def step_plans(workload: Workload, config: str, limits: DeviceLimits) -> list[Pl
 
 def measure_step(workload: Workload, config: str, run: Run) -> Cell:
     cell, problem = blank_cell(workload, config, run, step_floor_us)
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     try:
         checked = check_step(workload, config, "cuda")
         inputs = rotation(workload.operands(config, "cuda"), problem)
