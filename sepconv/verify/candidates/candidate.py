@@ -87,12 +87,14 @@ class Candidate:
 
 
 def failure_of(error: BaseException, message: str) -> Failure:
-    if _is_build_error(error):
+    if isinstance(error, SyntaxError):
         text = "".join(traceback.format_exception_only(error))
-        lines = [it for it in text.splitlines() if re.search(r"\berror( #[\w-]+)?:", it)]
-        if isinstance(error, SyntaxError):
-            return Failure("compile error", one_line(error), text)
-        return Failure("compile error", (lines or text.splitlines())[0].strip(), text)
+        return Failure("compile error", one_line(error), text)
+    if _is_build_error(error):
+        # Without ninja's long command lines
+        lines = [it for it in str(error).splitlines() if "-DTORCH_EXTENSION_NAME" not in it]
+        errors = (it.strip() for it in lines if re.search(r"\b(error|fatal) *(#[\w-]+)?:", it))
+        return Failure("compile error", next(errors, "the build failed"), "\n".join(lines))
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [it for it in frames if not it.filename.startswith(_HERE) and it.name != "__exit__"]
     details = "".join(traceback.format_list(theirs) + traceback.format_exception_only(error))

@@ -85,4 +85,4 @@ def _times(report: Report) -> Table:
         ]
         for it in report.times
     ]
-    return Table(["What", "Time (us)", "Over the candidate's", "Note"], rows)
+    return Table(["What", "Time (us)", "Over the candidate's time", "Note"], rows)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sepconv.verify.candidates import serve
-from sepconv.verify.candidates.trial import CannotVerify, Failure
+from sepconv.verify.candidates.trial import CannotVerify, Failure, Outcome
 from sepconv.verify.candidates.worker import Limits, Worker
 
 # With PyTorch's cache, or without a gap, an overrun lands unseen in another allocation.
@@ -40,6 +40,13 @@ def find_sanitizer() -> str:
 class SanitizedWorker(Worker):
     def __init__(self, setup: serve.Setup, limits: Limits) -> None:
         super().__init__(setup, limits._replace(step=_SLOWDOWN * limits.step))
+
+    def load(self) -> Outcome:
+        """The candidate has loaded before, so only a bad access can be its own fault now."""
+        outcome = super().load()
+        if isinstance(outcome, Failure) and not outcome.kind.startswith("out-of-bounds"):
+            raise CannotVerify(f"under compute-sanitizer, {outcome.message}\n{self._log_tail()}")
+        return outcome
 
     def finish(self) -> Failure | None:
         """Ends the process. Only the sanitizer's own summary counts as a pass."""

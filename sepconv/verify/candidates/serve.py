@@ -48,6 +48,8 @@ def serve_forked(address: str, log: Path, environment: Mapping[str, str]) -> Non
     with log.open("ab") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    # As in a script. Under the inherited method, a killed child's locks would be reported as leaks.
+    multiprocessing.set_start_method("fork", force=True)
     parent = multiprocessing.parent_process()
     assert parent is not None
     if os.fork() == 0:  # a thread could not do this while a hung candidate holds the GIL

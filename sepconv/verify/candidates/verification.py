@@ -277,14 +277,18 @@ class _Verification:
         if self._on_gpu or self._passed:
             return
         is_loud = failure.kind in ("refused own case", "exception", "CUDA error")
-        # load_inline raises a bare IndexError when it finds no GPU to build for.
-        asks = _ASKS_FOR_GPU.search(failure.message) or "_get_cuda_arch_flags" in failure.details
-        # A launch without a GPU fails silently unless its status is read.
         has_kernel = b"__global__" in self._setup.candidate.read_bytes()
-        if (is_loud and asks) or (has_kernel and failure.kind == "unwritten output"):
-            raise CannotVerify(
-                f"{self._report.candidate} needs a CUDA GPU, and ran without one: {failure.message}"
-            )
+        if is_loud and _ASKS_FOR_GPU.search(failure.message):
+            sign = failure.message
+        elif is_loud and "_get_cuda_arch_flags" in failure.details:  # a bare IndexError
+            sign = "load_inline found no GPU to build for"
+        elif has_kernel and failure.kind == "unwritten output":  # nothing read the launch's status
+            sign = "its kernel wrote nothing"
+        else:
+            return
+        raise CannotVerify(
+            f"{self._report.candidate} needs a CUDA GPU, and ran without one: {sign}"
+        )
 
     def _is_too_large(self, trial: Trial, outcome: Outcome) -> bool:
         is_out = isinstance(outcome, Failure) and outcome.kind == "out of memory"
