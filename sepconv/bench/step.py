@@ -12,7 +12,7 @@ from sepconv.bench.floor import step_floor_us
 from sepconv.bench.measure import OUT_OF_MEMORY, blank_cell, if_it_fits, timed, timed_peer, verdict
 from sepconv.bench.results import Cell, Measurement, Run
 from sepconv.bench.timing import rotation
-from sepconv.bench.workloads import Workload, WorkloadError
+from sepconv.bench.workloads import SEED, Workload, WorkloadError
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem
 from sepconv.recording import record
