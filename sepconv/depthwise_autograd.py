@@ -43,18 +43,18 @@ def depthwise_gradients(
 def write_differentiated(
     code: Code, names: Names, route: Launch, options: Options, variant: str
 ) -> None:
-    """Returns from the code with the launch's output, if gradients are on."""
+    """Returns from the code with a plain depthwise launch's output, if gradients are on."""
     code.add(
         f"if $enabled(): return $apply({listed(names[:3])} $launch)",
         enabled=is_grad_enabled,
         apply=eager_apply(_RepeatedLaunch),
-        launch=_Launch(route.run, options, variant),
+        launch=_Forward(route.run, options, variant),
     )
 
 
 @dataclass(eq=False, slots=True)
-class _Launch:
-    """It is the key of its backward pass's shortcuts."""
+class _Forward:
+    """What a shortcut launches. It is also the key of its backward pass's shortcuts."""
 
     run: Callable[[Tensors, Options], Tensor]
     options: Options
@@ -66,7 +66,7 @@ class _RepeatedLaunch(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, launch: _Launch
+        ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, launch: _Forward
     ) -> Tensor:
         ctx.save_for_backward(input, weight)
         ctx.launch = launch
@@ -88,7 +88,7 @@ class _RepeatedLaunch(torch.autograd.Function):
 
 
 def _learn_backward(
-    launch: _Launch, tensors: tuple[Tensor, Tensor, Tensor], needed: tuple[bool, ...]
+    launch: _Forward, tensors: tuple[Tensor, Tensor, Tensor], needed: tuple[bool, ...]
 ) -> None:
     route = route_for(*tensors, launch.options, needed[:3], launch.variant)
     learn(launch, tensors, lambda code, names: listed([*route.write(code, names), None]), (needed,))

@@ -26,7 +26,7 @@ from sepconv.problem import VECTOR_BYTES
 from sepconv.settings import emulating, raw_variant
 
 Shortcut = Callable[..., Any]
-_MAX_ALIKE = 16  # shortcuts that share a key
+_MAX_ALIKE = 64  # shortcuts that share a key
 
 
 def learn(
@@ -40,11 +40,15 @@ def learn(
     `write` adds what follows the guard, and gives the result. With `others`, the shortcut takes
     those arguments as well, and compares them. The call must not be intercepted.
     """
+    if signature(tensors) is None or any(
+        it is not None and misalignment(it) == UNALLOCATED for it in tensors
+    ):
+        return
     parameters, names = names_of(tensors)
     code = Code(*parameters) if others is None else Code(*parameters, "*others")
     if others is not None:
         code.require("others == $known", known=others)
-    if signature(tensors) is not None and _write_tensor_guard(code, parameters, tensors):
+    if _write_tensor_guard(code, parameters, tensors):
         _write_settings_guard(code, tensors)
         shortcut = code.returning(write(code, names))
         remember(shortcuts, key, (shortcut, *shortcuts.get(key, ()))[:_MAX_ALIKE])
@@ -72,8 +76,6 @@ def _write_tensor_guard(code: Code, parameters: list[str], tensors: Tensors) -> 
     code.require(f"$check({listed(list(distinct))})", check=check)
     for name, tensor in distinct.items():
         address, offset = code.address(name), misalignment(tensor)
-        if offset == UNALLOCATED:
-            return False
         code.require(
             f"{address} & {VECTOR_BYTES - 1} == $offset"
             f" and ({address} > {LARGEST_OFFSET} or $misalignment({name}) == $offset)",

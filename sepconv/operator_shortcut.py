@@ -6,6 +6,7 @@ compiled model is often bound by the host.
 
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,7 +33,8 @@ def _install(overload: Any, write: Callable[..., str]) -> None:
 
     def enter(*arguments: Any, **named: Any) -> Any:
         if (
-            len(arguments) != argument_count
+            named
+            or len(arguments) != argument_count
             or type(arguments[0]) not in PLAIN_TENSORS
             or is_grad_enabled()
             or _len_torch_function_stack()
@@ -47,9 +49,10 @@ def _install(overload: Any, write: Callable[..., str]) -> None:
 
     def dispatch_and_learn(key: Any, arguments: tuple[Any, ...]) -> Any:
         result = dispatch(*arguments)  # it refuses what the schema does not allow
-        tensors, others = arguments[:tensor_count], deepcopy(arguments[tensor_count:])
+        tensors, others = arguments[:tensor_count], arguments[tensor_count:]
         if not (is_intercepted(tensors) or _is_any_autocast_enabled()):
-            learn(key, tensors, lambda code, names: write(code, names, tensors, others), others)
+            body = partial(write, tensors=tensors, others=others)
+            learn(key, tensors, body, deepcopy(others))
         return result
 
     overload._op = enter

@@ -63,14 +63,14 @@ def _convolve_and_learn(key: Any, given: Operands, options: Options, variant: st
     operands = given if dtype is None else cast(given, dtype)
     if operands.residual is not None and operands.residual.dtype != operands.input.dtype:
         return convolve(operands, options, variant)
-    route = route_for(operands, options, variant)
-    output = follow(route, operands, options, variant)
 
     def write(code: Code, names: Names) -> str:
+        route = route_for(operands, options, variant)
         return write_followed(code, write_casts(code, names, given), given, route, options, variant)
 
+    # The guard must see what the route did. A build takes long, and hooks may change the tensors.
     learn(key, given, write)
-    return output
+    return follow(route_for(operands, options, variant), operands, options, variant)
 
 
 def _may_have_shortcut(operands: Operands, options: Options, arguments: tuple[Any, ...]) -> bool:

@@ -7,6 +7,7 @@ import io
 import weakref
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from timm.layers import Conv2dSame, StdConv2d
@@ -200,7 +201,8 @@ def test_a_saved_model_loads_in_a_fresh_process(tmp_path, run_python):
 
 def test_a_dropped_layer_frees_its_weight_at_once(device, input_for):
     layer = sepconv.convert(depthwise(device=device))
-    layer(input_for(layer))
+    for _ in range(3):
+        layer(input_for(layer))
     weight = weakref.ref(layer.weight)
     gc.disable()
     try:
@@ -208,6 +210,17 @@ def test_a_dropped_layer_frees_its_weight_at_once(device, input_for):
         assert weight() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+def test_a_dropped_parametrised_layer_is_freed(name, device, input_for):
+    layer = depthwise(device=device)
+    parametrize.register_parametrization(sepconv.convert(layer), name, nn.Identity())
+    for _ in range(3):
+        layer(input_for(layer))
+    layer = weakref.ref(layer)
+    gc.collect()
+    assert layer() is None
 
 
 REWEIGHTINGS = {
@@ -257,6 +270,7 @@ def made_dense(layer):
 
 EDITS = {
     "stride": lambda layer: setattr(layer, "stride", (3, 1)),
+    "NumPy padding": lambda layer: setattr(layer, "padding", np.int64(2)),
     "padding": lambda layer: setattr(layer, "padding", 2),
     "dilation": lambda layer: setattr(layer, "dilation", (2, 2)),
     "padding_mode": lambda layer: setattr(layer, "padding_mode", "circular"),

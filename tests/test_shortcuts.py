@@ -125,6 +125,18 @@ def test_a_shortcut_serves_only_one_placing_of_the_operands(randn, monkeypatch):
     assert len(learned) == 4 * 4 * 4
 
 
+def test_a_tensor_that_changes_during_the_first_call_is_not_misread(randn):
+    def lay_out_anew(tensor):
+        tensor.data = tensor.data.mT.contiguous().mT
+        return tensor
+
+    input, weight = randn(2, 4, 7, 5), randn(4, 1, 3, 3).requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(lay_out_anew, lambda it: it):
+        sepconv.depthwise_conv2d(input, weight, variant="naive")
+    actual = sepconv.depthwise_conv2d(input, weight, variant="naive")
+    torch.testing.assert_close(actual, F.conv2d(input, weight, groups=4))
+
+
 def test_a_launcher_of_addresses_is_given_each_in_its_place(randn):
     seen, (input, weight, output) = [], (randn(2), randn(2), randn(2))
     launcher = AddressLauncher(lambda *addresses: seen.append(addresses))

@@ -6,7 +6,7 @@ is stored on the layer, which must still copy and pickle as before.
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
+from operator import is_, itemgetter
 from typing import Any
 
 from torch import Tensor
@@ -15,10 +15,11 @@ from torch.compiler import is_dynamo_compiling
 from sepconv.dispatch import remember, shortcuts
 from sepconv.guard import Shortcut
 
+Forward = Callable[[Any, Tensor], Tensor]
 _GEOMETRY = itemgetter("stride", "padding", "dilation", "groups", "padding_mode")
 
 
-def repeat(layer: Any, input: Tensor, forward: Callable[[Any, Tensor], Tensor]) -> Tensor:
+def repeat(layer: Any, input: Tensor, forward: Forward) -> Tensor:
     """`forward(layer, input)`, for a depthwise layer."""
     if not is_dynamo_compiling():
         attributes = layer.__dict__  # Module.__getattr__ slows down every attribute
@@ -28,10 +29,10 @@ def repeat(layer: Any, input: Tensor, forward: Callable[[Any, Tensor], Tensor]) 
             parameters = attributes["_parameters"]
             weight, bias = parameters["weight"], parameters["bias"]
         except KeyError:
-            return forward(layer, input)
+            kind = None
         if (
-            type(layer) is kind
-            and _GEOMETRY(attributes) == geometry
+            kind is forward
+            and all(map(is_, _GEOMETRY(attributes), geometry))
             and "_conv_forward" not in attributes
         ):
             output: Tensor | None = shortcut(input, weight, bias, None, None, None)
@@ -40,13 +41,15 @@ def repeat(layer: Any, input: Tensor, forward: Callable[[Any, Tensor], Tensor]) 
     return forward(layer, input)
 
 
-def keeper(layer: Any) -> Callable[[Shortcut], None] | None:
-    """For `call`: what keeps a shortcut for `repeat`."""
-    return None if is_dynamo_compiling() else partial(_keep, layer)
+def keeper(layer: Any, forward: Forward) -> Callable[[Shortcut], None] | None:
+    """For `call`: what keeps a shortcut for `repeat`, unless the weight is derived from others."""
+    if is_dynamo_compiling() or "weight" not in layer._parameters:
+        return None
+    return partial(_keep, layer, forward)
 
 
-def _keep(layer: Any, shortcut: Shortcut) -> None:
+def _keep(layer: Any, forward: Forward, shortcut: Shortcut) -> None:
     geometry = _GEOMETRY(layer.__dict__)
     # A padded copy is not the layer's input, and a list may change in place.
     if layer.padding_mode == "zeros" and list not in map(type, geometry):
-        remember(shortcuts, id(layer), (type(layer), geometry, shortcut))
+        remember(shortcuts, id(layer), (forward, geometry, shortcut))

@@ -1,8 +1,8 @@
 """The forward passes of converted layers.
 
-They keep no state and read the layer's attributes on every call, as PyTorch's do, because users
-change strides, padding and weights of a finished model. TorchScript skips the branch under
-`not is_scripting()`, but must be able to parse it, so the work is done in functions.
+They read the layer's attributes on every call, as PyTorch's do, because users change strides,
+padding and weights of a finished model. TorchScript skips the branch under `not is_scripting()`,
+but must be able to parse it, so the work is done in functions.
 """
 
 from collections.abc import Callable
@@ -69,7 +69,7 @@ class Pointwise(Converted):
 
 def _depthwise(layer: Any, input: Tensor) -> Tensor:
     weight, bias = _weight_and_bias(layer)
-    padded, padding, keep = input, layer.padding, keeper(layer)
+    padded, padding, keep = input, layer.padding, keeper(layer, _depthwise)
     if layer.padding_mode != "zeros" and not _is_traced(input):
         padded = F.pad(input, layer._reversed_padding_repeated_twice, layer.padding_mode)
         padding = 0
@@ -91,7 +91,7 @@ def _same_depthwise(layer: Any, input: Tensor) -> Tensor:
             padded, padding = F.pad(input, in_pad_order(_same_sides(input, weight, options))), 0
         arguments = layer.stride, padding, layer.dilation, layer.groups, None
         tensors = (padded, weight, bias, None, None, None)
-        output = call(_depthwise_options, tensors, arguments, keeper(layer))
+        output = call(_depthwise_options, tensors, arguments, keeper(layer, _same_depthwise))
     return layer._original_forward(input) if output is None else output
 
 

@@ -54,7 +54,7 @@ def launcher(plan: Plan, function: Function, context: Context) -> AddressLaunche
             scratch = _Scratch(plan)
         scratch.write_pointers(*addresses)
         stream, config = current_stream(index), default_config
-        if stream:  # the default one is 0
+        if stream != DEFAULT_STREAM:
             function.will_run_on(stream)
             config = config_for(stream)
         # After a failed query, the scratch still holds an earlier launch's context.
