@@ -75,10 +75,15 @@ SEPCONV_DEVICE u32 pack_pair(BFloat16, float low, float high) {
 #endif
 }
 
-// Rounds to nearest, ties away from zero, as cuDNN does. Needs sm_80.
+// Rounds to nearest. Ties go to even, as in cuDNN on Hopper and in bulk copies, on the GPUs that
+// have an instruction for that. Needs sm_80.
 SEPCONV_DEVICE float round_to_tf32(float value) {
   u32 bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
   return as_float(bits);
 }
 

@@ -102,11 +102,14 @@ def test_twin_conversions_match_pytorch(probe, numbers):
     assert_same(halves, numbers[:, :2].half())
     assert_same(bfloats, numbers[:, :2].bfloat16())
     assert_same(widened, numbers.view(torch.float16)[:, 4].float())
-    assert tf32[len(EDGES)] == 1 + 2.0**-10  # a tie goes away from zero
+    assert tf32[len(EDGES) :][:2].tolist() == [1, 1 + 2.0**-9]  # ties go to even
 
 
 @pytest.mark.gpu
 def test_conversions_match_the_hardware(probe, numbers):
+    if torch.cuda.get_device_capability() < (9, 0):  # there, a TF32 tie goes away from zero
+        bits = numbers.view(torch.int32)[:, 0]
+        bits += bits & 0x1FFF == 0x1000
     twin, hardware = (
         probe("kConvert", words, has_tf32=has_tensor_cores()) for words in (numbers, numbers.cuda())
     )

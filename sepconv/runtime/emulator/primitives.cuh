@@ -75,14 +75,12 @@ inline u32 pack_pair(BFloat16, float low, float high) {
 
 constexpr u32 kTf32Mask = 0xffffe000;
 
-inline float round_to_tf32(float value) {
-  return as_float((as_bits(value) + (__builtin_isfinite(value) ? 0x1000 : 0)) & kTf32Mask);
-}
-
 inline u32 round_to_even_tf32(u32 bits) {
   const bool is_nan = as_float(bits) != as_float(bits);
   return (is_nan ? 0x7fffffff : bits + 0xfff + (bits >> 13 & 1)) & kTf32Mask;
 }
+
+inline float round_to_tf32(float value) { return as_float(round_to_even_tf32(as_bits(value))); }
 
 template <class Real>
 Real at_least(Real x, Real low) {
