@@ -14,7 +14,7 @@ from sepconv.custom_op import call_operator
 from sepconv.depthwise_autograd import depthwise_gradients, eager_apply, write_differentiated
 from sepconv.describe import check_types_and_devices
 from sepconv.dispatch import HandOver, Launch, Route, Tensors, TwoStages, route_for
-from sepconv.interception import TRANSFORMED, is_intercepted, is_transformed
+from sepconv.interception import TRANSFORMED, inlined_or_eager, is_intercepted, is_transformed
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
 from sepconv.request import Operands, Options
 from sepconv.settings import emulating
@@ -111,6 +111,7 @@ class _Convolution(torch.autograd.Function):
         return route.run(tensors, options)
 
     @staticmethod
+    @inlined_or_eager
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         input, depthwise, _, pointwise = saved

@@ -15,7 +15,7 @@ from sepconv.codegen import Code, Names, listed
 from sepconv.custom_op import call_backward_operator
 from sepconv.dispatch import Launch, Tensors, shortcuts
 from sepconv.guard import learn
-from sepconv.interception import TRANSFORMED, is_intercepted
+from sepconv.interception import TRANSFORMED, inlined_or_eager, is_intercepted
 from sepconv.request import Options
 from sepconv.variants import variant_name
 
@@ -73,6 +73,7 @@ class _RepeatedLaunch(torch.autograd.Function):
         return launch.run((input, weight, bias, None, None, None), launch.options)
 
     @staticmethod
+    @inlined_or_eager
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         launch, needed = ctx.launch, ctx.needs_input_grad
         input, weight = ctx.saved_tensors

@@ -1,5 +1,8 @@
 """Whether something is watching PyTorch's operators, and would miss a launch of ours."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
 from torch._C import (
     _are_functorch_transforms_active,
@@ -7,6 +10,7 @@ from torch._C import (
     _get_tracing_state,
     _len_torch_dispatch_stack,
 )
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 from sepconv.dispatch import Tensors
@@ -15,6 +19,19 @@ from sepconv.request import PLAIN_TENSORS
 TRANSFORMED = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
 # Tracers that work before dispatch keep their modes on a stack of their own.
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def inlined_or_eager(function: Function) -> Function:
+    """Dynamo may trace it as part of a caller. Otherwise it, and all that it calls, runs eagerly.
+
+    After a graph break or an error, Dynamo would go on to compile our launcher piece by piece.
+    Unlike torch.compiler.disable, this costs a call nothing, and does not import Dynamo.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
 
 
 def is_intercepted(tensors: Tensors = ()) -> bool:

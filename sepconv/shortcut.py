@@ -12,7 +12,7 @@ from sepconv.codegen import Code, Names
 from sepconv.convolution import convolve, follow, write_followed
 from sepconv.dispatch import route_for, shortcuts
 from sepconv.guard import Shortcut, learn
-from sepconv.interception import is_intercepted
+from sepconv.interception import inlined_or_eager, is_intercepted
 from sepconv.request import PLAIN_TENSORS, Operands, Options
 from sepconv.variants import variant_name
 
@@ -22,6 +22,7 @@ _MARSHAL_VERSION = 2
 Refusal = TypeVar("Refusal")
 
 
+@inlined_or_eager
 def call(
     read_options: Callable[..., Options | Refusal],
     tensors: tuple[Any, ...],

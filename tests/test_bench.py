@@ -75,7 +75,7 @@ def test_a_kernel_that_writes_nothing_fails_the_check(monkeypatch):
     (workload,) = select_workloads(["kb82"])
     call = workload.shrunk(4, 8).operands("float32/nchw", "cpu"), workload.case.options
     assert measure.check(*call, "naive").failure is None
-    monkeypatch.setattr(Launch, "_launch", property(lambda self: lambda operands, output: None))
+    monkeypatch.setattr(Launch, "_launcher", property(lambda self: lambda operands, output: None))
     assert "is nan instead of" in measure.check(*call, "naive").failure
 
 

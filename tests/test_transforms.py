@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch._dynamo.utils import counters
 from torch.autograd import forward_ad
 
 import sepconv
@@ -133,6 +134,23 @@ def test_a_bad_residual_is_refused_under_autocast_and_compile(device, randn):
         torch.compile(layer, backend="aot_eager")(input, input.double())
     with pytest.raises(TypeError, match="expected a tensor"):
         layer(input, 1.0)
+
+
+def test_dynamo_leaves_our_eager_path_alone_after_a_refused_call(device, randn):
+    torch.compiler.reset()
+    layer = torch.compile(
+        sepconv.PointwiseConv2d(4, 4, device=device, variant="naive"),
+        backend="eager",
+    )
+    input = randn(2, 4, 3, 3)
+    with pytest.raises(RuntimeError, match="residual"):
+        layer(input, input.double())
+    frames = counters["frames"]["total"]
+    with sepconv.record() as calls:
+        for _ in range(3):
+            assert_close(layer(input, -input), torch.conv2d(input, layer.weight) - input)
+    assert [call.variant for call in calls] == ["naive"] * 3
+    assert counters["frames"]["total"] <= frames + 1
 
 
 def test_batched_gradients_of_a_channels_last_weight(randn):

@@ -14,11 +14,13 @@ from torch.compiler import is_dynamo_compiling
 
 from sepconv.dispatch import remember, shortcuts
 from sepconv.guard import Shortcut
+from sepconv.interception import inlined_or_eager
 
 Forward = Callable[[Any, Tensor], Tensor]
 _GEOMETRY = itemgetter("stride", "padding", "dilation", "groups", "padding_mode")
 
 
+@inlined_or_eager
 def repeat(layer: Any, input: Tensor, forward: Forward) -> Tensor:
     """`forward(layer, input)`, for a depthwise layer."""
     if not is_dynamo_compiling():
