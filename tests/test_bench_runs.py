@@ -180,7 +180,7 @@ def test_throttling_and_a_busy_gpu_are_flagged_as_they_happen(bench, capsys):
         bench(THREE, ReplayedGpu(change=for_row("kb83", with_auto(slowed)), load_percent=80)) == 0
     )
     output = capsys.readouterr().out
-    assert "already 80% busy" in output and "throttled or shared GPU: 1 row" in output
+    assert "already 80% busy" in output and "an unsteady host: 1 row" in output
     assert "auto 1.0 us (FLAGGED: power cap, shared GPU)" in output
 
 

@@ -10,7 +10,15 @@ from sepconv.bench.report import load_folder, pages_of, render
 from sepconv.bench.report.chart_data import charts_of
 from sepconv.bench.report.drawing import draw
 from sepconv.bench.report.hardware import COMPILED_FOR
-from sepconv.bench.results import Conditions, Measurement, Work
+from sepconv.bench.results import (
+    Conditions,
+    EagerCall,
+    Measurement,
+    ModelCell,
+    ModelTime,
+    Work,
+    flags_of,
+)
 from sepconv.cli import main
 from tests.replay import REPORTS, cell, results
 from tests.test_compile import SHARED
@@ -103,6 +111,13 @@ def test_only_a_gpu_that_was_watched_is_called_undisturbed(conditions, load, sta
     row = cell("a", 1.0, peers={}, variants={"auto": Measurement(1.0, conditions=conditions)})
     report = render(results(row, load_percent=load))
     assert f"Throttling and sharing: {state}." in report and f"| - | {run} |" in report
+
+
+@pytest.mark.parametrize(("spread", "flags"), [(None, []), (0.1, []), (0.11, ["unsteady host"])])
+def test_a_wide_spread_on_the_hosts_clock_is_flagged(spread, flags):
+    forms = {"plain": ModelTime(8.0, spread=spread), "fuse": ModelTime(4.0, spread=0.01)}
+    model = ModelCell("then", "net", "9x9", "float32/nchw", 64, "inference", "eager", forms)
+    assert flags_of(model) == flags_of(EagerCall("then", "layer", "module", 1, 1, spread)) == flags
 
 
 def test_the_overview_tells_measured_gpus_from_those_only_compiled_for():

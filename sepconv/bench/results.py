@@ -14,6 +14,7 @@ from sepconv.problem import Problem
 FORMAT = 1
 WRONG = "wrong result"  # how the failure of a check starts
 BUSY_PERCENT = 10  # a desktop alone stays below this load
+UNSTEADY_SPREAD = 0.1  # a quiet host stays below this
 
 Key = tuple[object, ...]
 
@@ -219,7 +220,15 @@ def conditions_of(row: Row) -> list[Conditions]:
 
 
 def flags_of(row: Row) -> list[str]:
-    return sorted({flag for it in conditions_of(row) for flag in it.flags})
+    flags = sorted({flag for it in conditions_of(row) for flag in it.flags})
+    is_unsteady = any(it and it > UNSTEADY_SPREAD for it in _host_spreads(row))
+    return flags + ["unsteady host"] * is_unsteady
+
+
+def _host_spreads(row: Row) -> list[float | None]:
+    if isinstance(row, ModelCell):
+        return [it.spread for it in row.forms.values()]
+    return [row.spread] if isinstance(row, EagerCall) else []
 
 
 def failures_of(row: Row) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from sepconv.bench.markdown import LEVEL, MISSING, bold, inert, ratio, table
+from sepconv.bench.markdown import LEVEL, MISSING, bold, inert, percent, ratio, table
 from sepconv.bench.report.figures import quotient
 from sepconv.bench.report.runs import run_of
 from sepconv.bench.results import ModelCell, ModelTime, Results
@@ -114,8 +114,8 @@ def _failures(rows: Sequence[Form]) -> list[str]:
 
 
 def _details(rows: Sequence[Form], results: Results) -> list[str]:
-    header = [*_SUBJECT, "Plain", "sepconv", "Speed-up", "On the device, sepconv / plain"]
-    header += ["Our launches", "Hand-overs", "Run"]
+    header = [*_SUBJECT, "Plain", "sepconv", "Speed-up", "Spread"]
+    header += ["On the device, sepconv / plain", "Our launches", "Hand-overs", "Run"]
 
     def line(row: Form) -> list[str]:
         ours, plain = row.times
@@ -124,6 +124,7 @@ def _details(rows: Sequence[Form], results: Results) -> list[str]:
             _ms(plain.ms),
             _ms(ours.ms),
             bold(ratio(row.speed_up)),
+            f"{percent(ours.spread)} / {percent(plain.spread)}",
             f"{_ms(ours.device_ms)} / {_ms(plain.device_ms)}",
             *(inert(str(count)) for count in (ours.launches, ours.hand_overs)),
             run_of(row.cell, results),
