@@ -162,7 +162,8 @@ def test_the_report_shows_means_losses_and_failures(tmp_path):
         "| fuse, inference, eager | 64 | **2.00x** (2) |",
         "| loses 9x9 | float32/nchw | 64 | fuse, inference, eager | 0.50x |",
         r"| fails 9x9 | float32/nchw | 64 | fuse, inference, eager | a\|b |",
-        "| wins 9x9 | float32/nchw | 64 | 8.00 | 1.00 | **8.00x** | - / - | 0.50 / 7.00 | 30 | 2 | 1 |",
+        "| wins 9x9 | float32/nchw | 64 | 8.00 | 1.00 | **8.00x** | - / - | "
+        "0.50 / 7.00 | 30 | 2 | 1 |",
         "| wins | float32/nchw | 64 | fuse | 4.0 | 1 |",
     ):
         assert line in report

@@ -86,9 +86,8 @@ def _conclude(outcome: Outcome) -> int:
     if outcome.too_large:
         print(f"Too large for the GPU, wholly or in part: {counted(outcome.too_large, 'row')}")
     if outcome.flagged:
-        print(
-            f"Timed on a throttled or shared GPU, or an unsteady host: {counted(outcome.flagged, 'row')}"
-        )
+        rows = counted(outcome.flagged, "row")
+        print(f"Timed on a throttled or shared GPU, or an unsteady host: {rows}")
     status = 0
     if outcome.failed:
         status = fail(f"{counted(outcome.failed, 'measurement')} failed")
