@@ -1,6 +1,6 @@
 """The text that `sepconv export` writes, what it refuses, and that nvcc builds it."""
 
-import ast
+import errno
 import inspect
 import re
 import shutil
@@ -118,7 +118,8 @@ def test_our_kernel_runs_where_the_library_would_call_pytorch(export):
     header = " ".join(export(nhwc)[1].decode().split("import hashlib")[0].split()).replace("# ", "")
     assert "fused_pointwise, for a 16x64x1024x1024 float32 NHWC" in header
     assert "where the library would call PyTorch" in header and "planned for an H100" in header
-    assert b"naive_depthwise" in export(PROBLEM.replace("SIDE)]", "SIDE).double()]"))[1]
+    plain = export(PROBLEM.replace("SIDE)]", "SIDE).double()]"))[1].replace(b"\n# ", b" ")
+    assert b"Tuned kernel: naive_depthwise" in plain and b"It is the plain kernel" in plain
 
 
 def test_the_users_text_stays_text(export):
@@ -132,7 +133,54 @@ def test_the_users_text_stays_text(export):
     names, _ = run_without_building(written)
     assert status == 0 and names["ModelNew"].forward.__doc__ == docstring
     assert names["ModelNew"](4).größe == 1
-    assert ast.unparse(ast.parse(written).body[0]) == "from __future__ import annotations"
+
+
+def test_postponed_annotations_survive_the_lines_that_kernelbench_puts_first(export, tmp_path):
+    text = f"from __future__ import annotations\n{PROBLEM}"
+    text = text.replace("channels):", "channels: Unknown['é']) -> Model | None:")
+    text = text.replace("SIDE = 8", "SIDE: Unknown = 8").replace("x):", "x: Model):")
+    names, _ = run_without_building(b"import os\n" + export(text)[1])
+    assert inspect.signature(names["ModelNew"]) == load_problem(tmp_path / "problem.py").signature
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("return self.conv(x)", "y: torch.Tensor = self.conv(x); return y"),
+        ("self.conv(x)", "self.conv(input=x)"),
+        ("return self.conv(x)", "return self.conv(x); print(Model)"),
+        ("class Model", "class \\\n \N{FULLWIDTH LATIN CAPITAL LETTER M}odel"),
+        ("[4]\n", "[4]\nif '__main__' == __name__:\n    Model(4)"),
+        ("SIDE = 8", "from torch.utils.cpp_extension import load_inline; SIDE = 8"),
+        ("import torch\n", "try:\n    import torch\nfinally:\n    from math import *\n"),
+    ],
+)
+def test_other_ways_to_write_the_same_problem(export, old, new):
+    status, written = export(PROBLEM.replace(old, new))
+    assert status == 0 and b"return run_conv_layers(conv_extension, x, self.conv)\n" in written
+    assert run_without_building(written)[0]["ModelNew"](4).conv.groups == 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("torch.rand(2, 4, SIDE, SIDE)", "IMAGES"),
+        ("torch.rand(2, 4, SIDE, SIDE)", "torch.from_numpy(numpy.ones((2, 4, 8, 8), 'f'))"),
+        ("SIDE)]", "SIDE + 3)[..., 1:9]]"),
+        ("2, 4, SIDE, SIDE)", "1, 4, SIDE, SIDE).expand(2, -1, -1, -1)"),
+        ("3, groups", "3, numpy.int64(1), numpy.int32(0), numpy.int64(1), groups"),
+        ("=channels)", "=channels); self.conv.bias = nn.Parameter(IMAGES[0, 0, 0, ::2])"),
+    ],
+)
+def test_the_plan_is_for_the_call_that_reaches_the_gpu(export, old, new):
+    text = f"{PROBLEM}import numpy\nIMAGES = torch.rand(2, 4, 8, 8)\n"
+    plain, other = (run_without_building(export(it)[1])[1] for it in (text, text.replace(old, new)))
+    assert other == plain and old in text
+
+
+def test_what_the_problem_prints_stays_off_standard_output(export, tmp_path, capsys):
+    export(PROBLEM.replace("return [torch", "print('drawing'); return [torch"))
+    assert capsys.readouterr().out == f"wrote {tmp_path / 'model_new.py'}\n"
 
 
 def test_layers_inside_containers(export):
@@ -159,6 +207,10 @@ def test_layers_inside_containers(export):
         ("SIDE = 8", "from export_neighbour import SIDE", "it imports export_neighbour"),
         ("SIDE = 8", "SIDE = conv_extension = 8", "needs the name conv_extension"),
         ("SIDE = 8", "SIDE = zip = 8", "needs the name zip"),
+        ("SIDE = 8", "from torch import *; SIDE = 8", "name bool for itself; rename it, or"),
+        ("return [4]", "global next; return [4]", "needs the name next"),
+        ("self.conv", "self.__conv", "line 9: Python adds the class's name to __conv"),
+        ("=channels)", "=channels); self.conv.register_full_backward_hook(print)", "a hook"),
     ],
 )
 def test_a_model_that_cannot_be_exported_faithfully(export, tmp_path, capsys, old, new, message):
@@ -174,20 +226,42 @@ def test_a_model_that_cannot_be_exported_faithfully(export, tmp_path, capsys, ol
         ("link.py", "is the problem file"),
         ("missing/new.py", "is not a folder"),
         (".", "is not a regular file"),
+        ("loop.py", "is a loop of links"),
     ],
 )
 def test_a_bad_output_changes_nothing(tmp_path, capsys, output, message):
     problem = tmp_path / "problem.py"
     problem.write_text(PROBLEM)
     (tmp_path / "link.py").symlink_to(problem)
+    (tmp_path / "loop.py").symlink_to("loop.py")
     assert main(["export", str(problem), "-o", str(tmp_path / output)]) == 2
     assert message in capsys.readouterr().err and problem.read_text() == PROBLEM
-    assert {it.name for it in tmp_path.iterdir()} == {"problem.py", "link.py"}
+    assert {it.name for it in tmp_path.iterdir()} == {"problem.py", "link.py", "loop.py"}
 
 
 def test_the_output_has_the_permissions_of_any_new_file(export, tmp_path):
     export(PROBLEM)
     assert (tmp_path / "model_new.py").stat().st_mode == (tmp_path / "problem.py").stat().st_mode
+
+
+def test_an_earlier_output_keeps_its_link_and_its_permissions(export, tmp_path):
+    earlier = tmp_path / "earlier.py"
+    earlier.touch(0o700)
+    (tmp_path / "model_new.py").symlink_to(earlier)
+    assert export(PROBLEM) == (0, earlier.read_bytes())
+    assert earlier.stat().st_mode & 0o777 == 0o700
+
+
+def test_an_output_that_may_not_be_written(export, tmp_path, capsys):
+    """The refusals are mocked, since root may write anywhere."""
+    output = tmp_path / "model_new.py"
+    output.write_text("mine")
+    with patch("os.access", lambda path, *_, **__: path != output):
+        assert export(PROBLEM) == (2, b"mine")
+    assert f"cannot write {output}: it is read-only" in capsys.readouterr().err
+    with patch("tempfile.mkstemp", side_effect=OSError(errno.EACCES, "Denied", "a.draft")):
+        assert export(PROBLEM) == (2, b"mine")
+    assert capsys.readouterr().err.endswith(f"cannot write {output}: Denied\n")
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import stat
 from pathlib import Path
 
 import torch
@@ -34,13 +35,22 @@ def _export(arguments: argparse.Namespace) -> int:
         return fail(f"cannot write {output}: {target.parent} is not a folder")
     if target.exists() and not target.is_file():
         return fail(f"cannot write {output}: it is not a regular file")
+    if target.is_symlink():
+        return fail(f"cannot write {output}: it is a loop of links")
+    # A rename would replace it whatever its permissions.
+    if target.exists() and not os.access(target, os.W_OK):
+        return fail(f"cannot write {output}: it is read-only")
     problem = load_problem(arguments.problem)
     if target.exists() and target.samefile(problem.path):
         return fail(f"{output} is the problem file; choose another output")
 
     text = export_problem(problem, DeviceLimits() if arguments.h100 else _local_gpu_or_h100())
-    publish(target, text.encode())
-    target.chmod(0o666 & ~_umask())  # it was published as a private file
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o666 & ~_umask()
+    try:
+        publish(target, text.encode())
+    except OSError as error:  # its message would name a draft
+        return fail(f"cannot write {output}: {error.strerror}")
+    target.chmod(mode)  # it was published as a private file
     print(f"wrote {output}")
     return 0
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sepconv import __version__
 from sepconv.errors import ProblemFileError
-from sepconv.export.model_source import EXTENSION, global_names, model_source
+from sepconv.export.model_source import EXTENSION, model_source
 from sepconv.export.sources import TEMPLATE_DIR, cpp_source, cuda_source
 from sepconv.export.tuned import Tuned, problem_of, tuned_kernels
 from sepconv.plan import DeviceLimits
@@ -22,6 +22,7 @@ _WHY = {
     "separable": "PyTorch writes the depthwise result to memory and reads it back. This kernel "
     "hands it to the pointwise product in shared memory, so it never leaves the chip.",
 }
+_WHY_NAIVE = "It is the plain kernel, with one thread for each output, and may not beat PyTorch."
 _WIDTH = 100
 
 
@@ -29,19 +30,18 @@ def export_problem(file: ProblemFile, device: DeviceLimits) -> str:
     """The text of the file. Raises ProblemFileError if it could not do what Model does."""
     imports, definitions = _python_templates()
     build = f"{EXTENSION} = build_conv_extension(CPP_SOURCE, CUDA_SOURCE, {device.architecture})\n"
-    bound, read = global_names(f"{imports}\n{definitions}{build}")
     try:
-        model = model_source(file, bound | read)
+        model = model_source(file, f"{imports}\n{definitions}{build}")
         kernels = tuned_kernels(problem_of(file, device), device)
     except ProblemFileError as error:
         raise ProblemFileError(f"{file.path} cannot be exported: {error}") from error
     sections = (
-        f"{_header(file, kernels, device)}\n{model.future_imports}{imports}\n",
+        f"{_header(file, kernels, device)}\n{imports}\n",
         f'CUDA_SOURCE = r"""\n{cuda_source(kernels, device.architecture)}"""\n',
         f'CPP_SOURCE = r"""\n{cpp_source()}"""\n',
         definitions,
         build,
-        f"# The problem's own code, but for the name of its class and its forward\n\n{model.body}",
+        f"# The problem's own code, but for the name of its class and its forward\n\n{model}",
     )
     return "\n\n".join(sections)
 
@@ -67,7 +67,7 @@ def _header(file: ProblemFile, kernels: Sequence[Tuned], device: DeviceLimits) -
         f"{file.operator}_conv2d_cuda replaces {' and '.join(map(_layer_text, file.layers))}.",
         *(
             f"Tuned kernel: {it.plan.kernel.name}, for {_call_text(it.problem)}, planned for {gpu} "
-            f"(sm_{device.architecture}). {_WHY[it.problem.operator]} Why this one: {it.reason}."
+            f"(sm_{device.architecture}). {_why(it)} Why this one: {it.reason}."
             for it in kernels
         ),
         "Other batch sizes take a few launches of the tuned kernel where they can. Any other "
@@ -79,6 +79,11 @@ def _header(file: ProblemFile, kernels: Sequence[Tuned], device: DeviceLimits) -
         textwrap.fill(it, _WIDTH, initial_indent="# ", subsequent_indent="# ") for it in paragraphs
     )
     return "\n#\n".join(wrapped) + "\n"
+
+
+def _why(tuned: Tuned) -> str:
+    is_naive = tuned.plan.kernel.name.startswith("naive")
+    return _WHY_NAIVE if is_naive else _WHY[tuned.problem.operator]
 
 
 def _layer_text(layer: Layer) -> str:

@@ -4,27 +4,23 @@ Everything else stays as it is, so the constructor draws the same weights for an
 """
 
 import ast
-import symtable
-from collections.abc import Collection, Iterator
-from importlib.machinery import PathFinder
-from pathlib import Path
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from torch import nn
 
 from sepconv.errors import ProblemFileError
+from sepconv.export.standalone import check_imports, check_names
 from sepconv.export.templates.forward import plain_conv_layers
 from sepconv.problem_file import ProblemFile
 from sepconv.problem_layers import OnMeta
 
 EXTENSION = "conv_extension"
 _RUN = "run_conv_layers"
-_MAIN_GUARD = "__name__ == '__main__'"
-
-
-class ModelSource(NamedTuple):
-    future_imports: str  # which must open the file
-    body: str
+_MAIN_GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
+_CLASS_NAME = re.compile(rb"class[\s\\]+([^\s\\(:\[]+)")
+_PRIVATE_NAME = re.compile(r"__\w*(?<!__)")
 
 
 class _Edit(NamedTuple):
@@ -33,43 +29,34 @@ class _Edit(NamedTuple):
     text: str
 
 
-def model_source(file: ProblemFile, taken: Collection[str]) -> ModelSource:
-    """`taken` are the global names that the rest of the export needs for itself."""
+def model_source(file: ProblemFile, own_source: str) -> str:
+    """`own_source` is the Python that comes before it in the export."""
     tree, text = ast.parse(file.source), _Text(file.source)
     futures = [it for it in tree.body if getattr(it, "module", None) == "__future__"]
     guards = [it for it in tree.body if _is_main_guard(it)]
     kept = [it for it in tree.body if it not in futures and it not in guards]
     model, forward = _model_and_forward(kept)
-    _check_standalone(file, kept, model)
-    _check_names(kept, forward, taken)
+    _check_renaming(kept, model)
+    check_imports(file, kept)
+    check_names(file, own_source, reserved=["ModelNew"])
     modules = _called_modules(forward)
     _check_layers(file, forward, modules)
 
     arguments = ", ".join([EXTENSION, _parameters(forward)[1], *map(ast.unparse, modules)])
     statements = _statements(forward)
     replaced = text.start(statements[0]), text.end(statements[-1])
-    name = text.data.index(b"Model", text.start(model))
+    name = _CLASS_NAME.match(text.data, text.start(model))
+    assert name is not None
     edits = [
         _Edit(*replaced, f"return {_RUN}({arguments})"),
-        _Edit(name, name + len("Model"), "ModelNew"),
-        *(_Edit(text.start(it), text.end(it), "ModelNew") for it in _uses_of_model(model)),
+        _Edit(*name.span(1), "ModelNew"),
         *(_Edit(text.start(it), text.end_of_statement(it), "") for it in (*futures, *guards)),
     ]
-    return ModelSource("".join(f"{ast.unparse(it)}\n" for it in futures), text.edited(edits))
-
-
-def global_names(source: str) -> tuple[set[str], set[str]]:
-    """Those that the source binds, and those that it reads."""
-    bound, read = set(), set()
-    tables = [symtable.symtable(source, "export", "exec")]
-    for table in tables:
-        tables += table.get_children()
-        for symbol in filter(symtable.Symbol.is_global, table.get_symbols()):
-            if symbol.is_assigned() or symbol.is_imported():
-                bound.add(symbol.get_name())
-            if symbol.is_referenced():
-                read.add(symbol.get_name())
-    return bound, read
+    # KernelBench puts lines before the file, where a __future__ import would be a syntax error.
+    if any("annotations" in ast.unparse(it) for it in futures):
+        edits += (_Edit(text.start(it), text.end(it), _quoted(it)) for it in _annotations(tree))
+    edits += (_Edit(text.start(it), text.end(it), "ModelNew") for it in _uses_of_model(model))
+    return text.edited(edits)
 
 
 class _Text:
@@ -91,16 +78,18 @@ class _Text:
         return len(self.data) - len(self.data[self.end(node) :].lstrip(b"; \t"))
 
     def edited(self, edits: list[_Edit]) -> str:
-        data = self.data
-        for start, end, text in sorted(edits, reverse=True):
-            data = data[:start] + text.encode() + data[end:]
-        return data.decode().strip("\n") + "\n"
+        """An edit inside another is dropped. Of two that start together, the first listed stays."""
+        data, done = b"", 0
+        for start, end, text in sorted(edits, key=lambda it: it.start):
+            if start >= done:
+                data, done = data + self.data[done:start] + text.encode(), end
+        return (data + self.data[done:]).decode().strip("\n") + "\n"
 
 
 def _is_main_guard(statement: ast.stmt) -> bool:
     if not isinstance(statement, ast.If) or statement.orelse:
         return False
-    return ast.unparse(statement.test) == _MAIN_GUARD
+    return ast.unparse(statement.test) in _MAIN_GUARDS
 
 
 def _model_and_forward(statements: list[ast.stmt]) -> tuple[ast.ClassDef, ast.FunctionDef]:
@@ -111,6 +100,8 @@ def _model_and_forward(statements: list[ast.stmt]) -> tuple[ast.ClassDef, ast.Fu
     methods = [it for it in model.body if isinstance(it, ast.FunctionDef) and it.name == "forward"]
     if len(methods) != 1 or methods[0].decorator_list or len(_parameters(methods[0])) < 2:
         raise ProblemFileError("Model must define one undecorated forward(self, x) itself")
+    if clashes := {EXTENSION, _RUN} & set(_parameters(methods[0])):
+        raise ProblemFileError(f"the export needs the name {min(clashes)} for itself; rename it")
     return model, methods[0]
 
 
@@ -126,45 +117,29 @@ def _uses_of_model(node: ast.AST) -> Iterator[ast.Name]:
     return (it for it in ast.walk(node) if isinstance(it, ast.Name) and it.id == "Model")
 
 
-def _check_standalone(file: ProblemFile, statements: list[ast.stmt], model: ast.ClassDef) -> None:
+def _annotations(tree: ast.Module) -> Iterator[ast.expr]:
+    for node in ast.walk(tree):
+        if annotation := getattr(node, "annotation", None) or getattr(node, "returns", None):
+            yield annotation
+
+
+def _quoted(annotation: ast.expr) -> str:
+    """The string that `from __future__ import annotations` makes of it."""
+    return repr(ast.unparse(annotation))
+
+
+def _check_renaming(statements: list[ast.stmt], model: ast.ClassDef) -> None:
     for statement in statements:
         if statement is not model and (use := next(_uses_of_model(statement), None)):
             raise ProblemFileError(f"line {use.lineno} uses Model, which the export will not have")
-        for node in ast.walk(statement):
-            for name in _imported_packages(node):
-                if name == "sepconv" or _is_beside(file.path, name):
-                    raise ProblemFileError(
-                        f"it imports {name}, but the export must stand alone; copy in what it uses"
-                    )
-
-
-def _is_beside(path: Path, package: str) -> bool:
-    """A bare folder counts only if nothing installed has its name."""
-    found = PathFinder.find_spec(package, [str(path.resolve().parent)])
-    return found is not None and bool(found.origin or not PathFinder.find_spec(package))
-
-
-def _imported_packages(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Import):
-        return [it.name.partition(".")[0] for it in node.names]
-    if isinstance(node, ast.ImportFrom) and node.module:
-        return [node.module.partition(".")[0]]
-    return []
-
-
-def _check_names(
-    statements: list[ast.stmt], forward: ast.FunctionDef, taken: Collection[str]
-) -> None:
-    """Plain imports are left out, since `import torch` means the same in both halves."""
-    others = [
-        it
-        for it in statements
-        if not (isinstance(it, ast.Import) and all(n.asname not in taken for n in it.names))
-    ]
-    bound, _ = global_names(ast.unparse(ast.Module(others, [])))
-    clashes = bound & {*taken, "ModelNew"} | {EXTENSION, _RUN} & set(_parameters(forward))
-    if clashes:
-        raise ProblemFileError(f"the export needs the name {min(clashes)} for itself; rename it")
+    for node in ast.walk(model):
+        if not isinstance(node, ast.Attribute):
+            continue
+        if isinstance(node.ctx, ast.Store) and _PRIVATE_NAME.fullmatch(node.attr):
+            raise ProblemFileError(
+                f"line {node.lineno}: Python adds the class's name to {node.attr}, so ModelNew's "
+                "attributes and state_dict would differ; start it with one underscore at most"
+            )
 
 
 def _called_modules(forward: ast.FunctionDef) -> list[ast.expr]:
@@ -182,13 +157,19 @@ def _called_modules(forward: ast.FunctionDef) -> list[ast.expr]:
         match node:
             case ast.Name(id=name) if name in chains:
                 return chains[name]
-            case ast.Call(func=module, args=[inner], keywords=[]) if _is_part_of(module, owner):
+            case (
+                ast.Call(func=module, args=[inner], keywords=[])
+                | ast.Call(func=module, args=[], keywords=[ast.keyword(arg="input", value=inner)])
+            ) if _is_part_of(module, owner):
                 return [*chain_of(inner), module]
         raise refusal(node)
 
     for statement in _statements(forward):
         match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+            case (
+                ast.Assign(targets=[ast.Name(id=name)], value=value)
+                | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+            ):
                 chains[name] = chain_of(value)
             case ast.Return(value=ast.expr() as value):
                 return chain_of(value)

@@ -1,9 +1,12 @@
 """The kernels that the library would run for a problem, and their launches."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import NamedTuple
 
 import torch
 
+from sepconv.conversion.layers import options_of
 from sepconv.describe import describe
 from sepconv.dispatch import allows_tf32
 from sepconv.errors import ProblemFileError, UnsupportedError
@@ -29,17 +32,23 @@ class Tuned(NamedTuple):
 
 
 def problem_of(file: ProblemFile, device: DeviceLimits) -> Problem:
-    """The call that the file's Model makes on its own input."""
-    with OnMeta():
-        model, (input,) = file.build(), file.module.get_inputs()
-    parameters: list[torch.Tensor | None] = [None, None] if file.operator == "pointwise" else []
+    """The call that the file's Model makes on its own input, once both are moved to a GPU."""
+
+    def moved(tensor: torch.Tensor | None) -> torch.Tensor | None:
+        # As in a move, a slice or an expanded tensor becomes dense and keeps the order of its axes.
+        return tensor if tensor is None else tensor.to("meta", file.dtype, copy=True)
+
+    with OnMeta(), redirect_stdout(sys.stderr):
+        model, tensors = file.build(), list(file.module.get_inputs())
+    if file.operator == "pointwise":
+        tensors, options = [*tensors, None, None], Options()
+    else:
+        options = options_of(2, *file.layers[0].options[:3])
     for layer in file.layers:
         module = model.get_submodule(layer.name)
-        assert isinstance(module, torch.nn.Conv2d)
-        parameters += [
-            it if it is None else it.to(file.dtype) for it in (module.weight, module.bias)
-        ]
-    options = Options() if file.operator == "pointwise" else file.layers[0].options
+        tensors += [module.weight, module.bias]
+    input, *parameters = map(moved, tensors)
+    assert input is not None
     tf32 = device.has_tensor_cores and allows_tf32()
     return describe(Operands(input, *parameters), options, tf32)
 

@@ -30,7 +30,9 @@ def plain_conv_layers(modules: typing.Iterable[torch.nn.Module]) -> list[torch.n
     layers = []
     for module in modules:
         kind = type(module)
-        if module._forward_pre_hooks or module._forward_hooks or "forward" in vars(module):
+        has_forward_hook = module._forward_pre_hooks or module._forward_hooks
+        has_hook = has_forward_hook or module._backward_pre_hooks or module._backward_hooks
+        if has_hook or "forward" in vars(module):
             raise RuntimeError(f"a hook or a replaced forward of this {kind.__name__} cannot run")
         if kind is torch.nn.Sequential:
             layers += plain_conv_layers(typing.cast(torch.nn.Sequential, module))
