@@ -13,6 +13,7 @@ from sepconv.problem_file import load_problem
 from sepconv.python_file import run_python_file
 from sepconv.request import Operands, Options
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
+from tests.gpu_memory import room_for
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "kernelbench"
 BLOCK = Path(__file__).parent / "export_problems" / "separable.py"
@@ -39,11 +40,7 @@ def exported(tmp_path_factory):
 
 @pytest.fixture
 def _room():
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 30 * 2**30:
-        pytest.skip("needs 30 GB of free GPU memory")
-    yield
-    torch.cuda.empty_cache()
+    yield from room_for(30)
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from sepconv.verify.check import check_case
 from sepconv.verify.gradients import check_gradients
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
 from sepconv.verify.storage import Placement
+from tests.gpu_memory import room_for
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large tensors")]
 every_variant = pytest.mark.parametrize("variant", VARIANTS)
@@ -18,11 +19,7 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS)
 
 @pytest.fixture(autouse=True)
 def _room():
-    torch.cuda.empty_cache()
-    if torch.cuda.mem_get_info()[0] < 20 * 2**30:
-        pytest.skip("needs 20 GB of free GPU memory")
-    yield
-    torch.cuda.empty_cache()
+    yield from room_for(20)
 
 
 def halves(*shape):
