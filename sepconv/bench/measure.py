@@ -69,16 +69,25 @@ def blank_cell(
 
 def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
     cell, problem = blank_cell(workload, config, run, floor_us)
-    options = workload.case.options
     torch.manual_seed(SEED)
     try:
         inputs = rotation(workload.operands(config, "cuda"), problem)
     except torch.OutOfMemoryError:
         return replace(cell, variants=dict.fromkeys(variants_for(workload, config), OUT_OF_MEMORY))
 
-    def measure_variant(variant: str) -> Measurement:
-        calls = [partial(call_public_function, it, options, variant) for it in inputs]
-        return timed(calls, check(inputs[0], options, variant))
+    cell.peers.update(measure_peers(workload, inputs))
+    for variant in variants_for(workload, config):
+        cell.variants[variant] = measure_variant(inputs, workload.case.options, variant)
+    return cell
+
+
+def measure_variant(inputs: Sequence[Operands], options: Options, variant: str) -> Measurement:
+    calls = [partial(call_public_function, it, options, variant) for it in inputs]
+    return if_it_fits(lambda: timed(calls, check(inputs[0], options, variant)))
+
+
+def measure_peers(workload: Workload, inputs: Sequence[Operands]) -> dict[str, Measurement]:
+    options = workload.case.options
 
     def eager(operands: Operands) -> Tensor:
         return convolve_with_pytorch(operands, options)
@@ -87,11 +96,10 @@ def measure_cell(workload: Workload, config: str, run: Run) -> Cell:
     if workload.has_steps_to_fuse:
         torch.compiler.reset()
         peers["compile"] = torch.compile(eager, dynamic=False)
-    for name, peer in peers.items():
-        cell.peers[name] = if_it_fits(partial(timed_peer, [partial(peer, it) for it in inputs]))
-    for variant in variants_for(workload, config):
-        cell.variants[variant] = if_it_fits(partial(measure_variant, variant))
-    return cell
+    return {
+        name: if_it_fits(partial(timed_peer, [partial(peer, it) for it in inputs]))
+        for name, peer in peers.items()
+    }
 
 
 def timed_peer(calls: Sequence[Callable[[], object]]) -> Measurement:
