@@ -11,6 +11,8 @@ import torch
 from sepconv.problem_file import load_problem
 from sepconv.verify.candidates.candidate import Candidate
 from sepconv.verify.candidates.checks import Trial, check_trial, reproduce
+from sepconv.verify.candidates.draws import plan_trials
+from sepconv.verify.candidates.space import Space
 from sepconv.verify.candidates.trial import Failure
 from sepconv.verify.candidates.verification import Settings, verify_candidate
 from sepconv.verify.candidates.worker import Limits
@@ -37,6 +39,7 @@ WRONG = {
     "last_bit_varies": ("nondeterminism", PIXEL, {}),
     "reads_past_input": ("out-of-bounds read", PIXEL, {}),
     "writes_past_output": ("out-of-bounds write", PIXEL, {}),
+    "plans_once": ("wrong shape", PIXEL, {}),
     "doubles_gradient": ("wrong gradients", PIXEL, {}),
     "raises": ("exception", PIXEL, {"stride": 2}),
     "exits": ("exception", PIXEL, {"dilation": 2}),
@@ -55,6 +58,7 @@ RIGHT = {
     "bare_parameters": "separable",
     "truncated_tf32": "pointwise",
     "narrow": "column",
+    "packed": "separable",
 }
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 needs_sanitizer = pytest.mark.skipif(
@@ -164,6 +168,9 @@ def test_a_right_candidate_passes(name, device):
     if name == "bare_parameters":
         assert list(report.weights.values()) == ["taps", "mix", "early", "late"]
         assert {"float16", "float64", "channels-last", "backward"} <= set(report.abilities)
+    if name == "packed":
+        assert set(report.weights.values()) == {"packed"}
+        assert {"float16", "float64", "backward"} <= set(report.abilities)
     if name == "truncated_tf32":
         assert report.missing_abilities["float16"] == "NotImplementedError: only float32"
         assert report.missing_abilities["backward"] == "the output has no grad_fn"
@@ -175,6 +182,45 @@ def test_weights_are_matched_where_all_have_one_size():
     candidate = Candidate(files[0], load_problem(files[1]), torch.device("cpu"))
     passed = check_trial(candidate, Trial((1, 4, 5, 6), arguments))
     assert list(passed.weights.values()) == ["taps", "mix", "early", "late"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [(".flip(2, 3), first", ", first"), ("[:, :channels]", "[:, -channels:]")]
+)
+def test_tracing_does_not_excuse_a_misread_weight(right, wrong, tmp_path):
+    source = (HERE / "right/packed.py").read_text()
+    (tmp_path / "misread.py").write_text(source.replace(right, wrong))
+    trial = Trial((1, 5, 6, 6), {"in_channels": 5, "kernel_size": 3})
+    with pytest.raises(Failure, match="wrong values"):
+        reproduce(tmp_path / "misread.py", HERE / "problems/separable.py", "cpu", trial)
+
+
+def test_a_padded_copy_is_found_beside_the_layer_that_it_came_from(tmp_path):
+    source = (HERE / "problems/pointwise.py").read_text()
+    (tmp_path / "copy.py").write_text(
+        f"""{source}
+class ModelNew(Model):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        (weight,) = self.parameters()
+        self.padded = nn.functional.pad(weight.detach(), (0, 0, 0, 0, 0, 0, 1, 0))
+
+    def forward(self, x):
+        return torch.conv2d(x, self.padded)[:, 1:]
+"""
+    )
+    problem = load_problem(HERE / "problems/pointwise.py")
+    candidate = Candidate(tmp_path / "copy.py", problem, torch.device("cpu"))
+    passed = check_trial(candidate, Trial((1, problem.input_shape[1], 2, 2)))
+    assert passed.weights == {"pointwise_weight": "padded"}
+
+
+def test_no_seed_misses_extreme_sizes_or_usual_layers():
+    planned = plan_trials(Space(load_problem(HERE / "problems/depthwise.py")), 19, 0, 2**19)
+    batch, *others = map(max, zip(*(it.input_shape for it in planned), strict=True))
+    assert batch > 64 and min(others) > 1024
+    layers = {tuple(map(it.arguments.get, ("kernel_size", "stride", "padding"))) for it in planned}
+    assert {(3, 2, 1), (5, 2, 2), (7, 1, 3)} <= layers
 
 
 def test_matching_does_not_excuse_a_transposed_square_weight(tmp_path):
@@ -219,7 +265,7 @@ def test_a_load_inline_kernel_passes_everything():
     report = verify("load_inline_separable", "separable", "cuda", 40, sanitize=True)
     assert report.failures == []
     assert report.sanitized_cases == report.cases_passed + 1
-    assert report.abilities == ["channels-last", "graph capture"]
+    assert report.abilities == ["channels-last", "a second input size", "graph capture"]
     assert report.missing_abilities.keys() == {"float16", "bfloat16", "float64", "backward"}
 
 

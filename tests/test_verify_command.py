@@ -1,10 +1,12 @@
 """`sepconv verify`: its output, exit status and child processes, and the table of variants."""
 
+import io
 import json
 import os
 import re
 import signal
 import sys
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -100,6 +102,10 @@ def test_a_users_text_stays_text(verify, write, tmp_path):
         ("", "exception", "defines no nn.Module named ModelNew"),
         ("import os; os._exit(0)", "crash", "exited with status 0 during the import"),
         (in_forward("return x, x"), "wrong type", "returned tuple"),
+        (in_forward("return self.conv(x).to_sparse()"), "wrong type", "not a dense tensor"),
+        (in_forward("return self.conv(x.unsqueeze_(0)[0])"), "changed input", "shape of the input"),
+        (in_forward("return vars(self)['_modules'].pop('conv')(x)"), "changed input", "removed"),
+        (in_forward("torch.empty(2**60)"), "out of memory", "allocate"),
         (
             in_forward("raise RuntimeError('x') if x.shape[0] == 4 else RuntimeError('y')"),
             "refused own case",
@@ -111,7 +117,19 @@ def test_a_users_text_stays_text(verify, write, tmp_path):
             "misaligned",
         ),
     ],
-    ids=["syntax", "import", "empty", "exit", "tuple", "refusal", "fault"],
+    ids=[
+        "syntax",
+        "import",
+        "empty",
+        "exit",
+        "tuple",
+        "sparse",
+        "reshaped",
+        "removed",
+        "memory",
+        "refusal",
+        "fault",
+    ],
 )
 def test_a_failure_names_its_cause(source, kind, cause, verify, write):
     status, out, _ = verify(write(source), "--format=json")
@@ -123,6 +141,47 @@ def test_a_failure_names_its_cause(source, kind, cause, verify, write):
 def test_a_candidate_that_needs_a_gpu_is_not_accused_without_one(statement, verify, write):
     status, out, err = verify(write(in_forward(statement)))
     assert (status, out) == (2, "") and "needs a CUDA GPU" in err
+
+
+def test_a_pass_on_the_cpu_says_that_a_gpu_kernel_was_not_checked(verify, write):
+    status, out, _ = verify(write(f"SOURCE = '__global__ void f() {{}}'\n{RIGHT}"), "--cases=1")
+    assert status == 0 and "a run on the CPU does not check" in out
+
+
+def test_a_tensor_may_grow_into_its_guard(verify, write):
+    source = in_forward("torch.empty(1).resize_(9).fill_(0); torch.empty(1).resize_as_(x).copy_(x)")
+    assert verify(write(source), "--cases=1")[0] == 0
+
+
+def test_a_report_survives_a_narrow_encoding(verify, write, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert verify(write(RIGHT, "\u00e9.py"), "--cases=1")[0] == 0
+    assert rb"\xe9.py" in sys.stdout.buffer.getvalue()
+
+
+def test_a_temporary_folder_too_deep_for_a_socket_is_named(verify, write, tmp_path, monkeypatch):
+    (deep := tmp_path / ("x" * 110)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(deep))
+    status, _, err = verify(write(RIGHT))
+    assert status == 2 and "set TMPDIR" in err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_says_so_and_cleans_up(number, verify, write, tmp_path):
+    seen = tmp_path / "seen"
+    source = (
+        "import os, pathlib, time\n"
+        f"pathlib.Path({str(seen)!r}).write_text(f'{{os.getpid()}} ' + os.readlink('/dev/fd/1'))\n"
+        f"os.kill({os.getpid()}, {number:d})\n"
+        "time.sleep(600)\n"
+    )
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    try:
+        assert verify(write(source)) == (130, "", "sepconv: interrupted\n")
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    pid, log = seen.read_text().split(" ", 1)
+    assert has_ended(pid) and not Path(log).parent.exists()
 
 
 def test_sums_in_float32_are_a_missing_ability_in_float64(verify, write):

@@ -3,6 +3,8 @@
 import argparse
 import json
 import math
+import signal
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 
 from sepconv.cli.command import Commands, add_command, count, fail
 from sepconv.variants import VARIANTS
+from sepconv.verify.candidates.devices import chosen_device
 from sepconv.verify.candidates.trial import CannotVerify
 from sepconv.verify.document import Part, as_markdown, as_text
 
@@ -55,18 +58,23 @@ def add_to(commands: Commands) -> None:
 
 
 def _verify(arguments: argparse.Namespace) -> int:
+    # So that `timeout` and job schedulers, like Ctrl-C, leave no process or folder behind
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return _candidate(arguments) if arguments.candidate else _installed(arguments)
     except CannotVerify as error:
         return fail(str(error))
+    except KeyboardInterrupt:
+        return fail("interrupted", 128 + signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _installed(arguments: argparse.Namespace) -> int:
     for name in _CANDIDATE_OPTIONS:
         if getattr(arguments, name):
             arguments.parser.error(f"--{name.replace('_', '-')} needs a CANDIDATE.py")
-    # These import Hypothesis, which other commands should not wait for.
-    from sepconv.verify.candidates.verification import chosen_device
+    # It imports Hypothesis, which other commands should not wait for.
     from sepconv.verify.installed import CHECKED, check_installed
 
     variants = list(dict.fromkeys(arguments.variant or CHECKED))
@@ -115,7 +123,9 @@ def _print(format: str, data: dict[str, Any], parts: Iterable[Part]) -> None:
     if format == "json":
         print(json.dumps(data, indent=2))
     else:
-        print(as_text(parts) if format == "text" else as_markdown(parts))
+        text = as_text(parts) if format == "text" else as_markdown(parts)
+        encoding = sys.stdout.encoding or "utf-8"  # it may lack a letter of a path or a message
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _seed(text: str) -> int:

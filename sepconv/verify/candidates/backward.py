@@ -6,7 +6,7 @@ from torch import Tensor
 from sepconv.verify.candidates.run import ALLOWED, Run, integers
 from sepconv.verify.candidates.trial import Failure, Refusal
 from sepconv.verify.candidates.values import first_answer
-from sepconv.verify.candidates.weights import tensors_of
+from sepconv.verify.candidates.weights import TracedSlot, tensors_of
 from sepconv.verify.cases import map_operands
 from sepconv.verify.gradient_oracle import BackwardArithmetic, expect_gradients
 from sepconv.verify.oracle import Expected, assert_matches
@@ -36,7 +36,10 @@ def check_backward(run: Run) -> None:
     expected = expect_gradients(operands, run.case.options, grad.cpu(), arithmetic)
     for name, gradient in zip(wanted, found, strict=True):
         right = expected[name]
-        if slot := run.matching.get(name):
+        slot = run.matching.get(name)
+        if isinstance(slot, TracedSlot) and len(slot.sources) > right.values.numel():
+            raise Refusal(f"{slot.name} repeats its weights, so its gradient is not Model's")
+        if slot:
             right = Expected(*(slot.arrange(it, gradient) for it in right))
         try:
             assert_matches(gradient, right, f"the gradient of {slot.name if slot else 'the input'}")

@@ -23,7 +23,7 @@ _CUDA_FAULT = re.compile(
 )
 # What assert, TORCH_CHECK and a constructor that lacks an argument raise
 _REFUSING = (AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError)
-_NEVER_REFUSING = (SystemExit, RecursionError, torch.OutOfMemoryError, MemoryError)
+_NEVER_REFUSING = (SystemExit, RecursionError)
 _HERE = str(Path(__file__).parents[2])
 
 
@@ -69,7 +69,8 @@ class Candidate:
                 raise failure_of(error, f"{step} raised {self._describe(error)}") from error
 
     def _is_refusal(self, error: BaseException) -> bool:
-        if isinstance(error, _NEVER_REFUSING) or is_cuda_fault(error) or _is_build_error(error):
+        is_fault = is_cuda_fault(error) or is_out_of_memory(error) or _is_build_error(error)
+        if is_fault or isinstance(error, _NEVER_REFUSING):
             return False
         last = error.__traceback__
         while last and last.tb_next:
@@ -98,7 +99,7 @@ def failure_of(error: BaseException, message: str) -> Failure:
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [it for it in frames if not it.filename.startswith(_HERE) and it.name != "__exit__"]
     details = "".join(traceback.format_list(theirs) + traceback.format_exception_only(error))
-    if isinstance(error, (torch.OutOfMemoryError, MemoryError)):
+    if is_out_of_memory(error):
         return Failure("out of memory", message, details)
     if is_cuda_fault(error):
         return Failure("CUDA error", message)  # it surfaces late, so a traceback would mislead
@@ -107,6 +108,11 @@ def failure_of(error: BaseException, message: str) -> Failure:
 
 def is_cuda_fault(error: BaseException) -> bool:
     return _CUDA_FAULT.search(str(error)) is not None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    is_on_cpu = "DefaultCPUAllocator" in str(error)  # a plain RuntimeError
+    return is_on_cpu or isinstance(error, (torch.OutOfMemoryError, MemoryError))
 
 
 def _is_build_error(error: BaseException) -> bool:

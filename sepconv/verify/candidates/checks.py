@@ -15,8 +15,10 @@ from sepconv.verify.candidates.candidate import Candidate
 from sepconv.verify.candidates.run import Run
 from sepconv.verify.candidates.streams import check_graph, check_stream
 from sepconv.verify.candidates.timing import time_candidate
+from sepconv.verify.candidates.tracing import trace_weights
 from sepconv.verify.candidates.trial import FATAL, Check, Failure, Passed, Refusal, Trial
-from sepconv.verify.candidates.values import check_values
+from sepconv.verify.candidates.values import check_new_size, check_values
+from sepconv.verify.candidates.weights import Traces
 
 __all__ = ["Trial", "check_trial", "reproduce"]
 
@@ -27,6 +29,7 @@ def _call_once(run: Run) -> None:
 
 _CHECKS: dict[Check, Callable[[Run], Passed | None]] = {
     "values": check_values,
+    "new size": check_new_size,
     "stream": check_stream,
     "backward": check_backward,
     "graph": check_graph,
@@ -35,15 +38,32 @@ _CHECKS: dict[Check, Callable[[Run], Passed | None]] = {
     "eager timing": partial(time_candidate, in_graph=False),
 }
 _OF_ANY_MATCHING = (*FATAL, "wrong shape", "wrong type", "out of memory")
+_OF_UNLOADED_WEIGHTS = ("wrong values", "missing weights")
 
 
 @torch.no_grad()
 def check_trial(candidate: Candidate, trial: Trial) -> Passed:
     """Raises a Refusal, or the Failure of the matching of weights that comes closest."""
+    try:
+        return _check_matchings(candidate, trial, {})
+    except Failure as failure:
+        may_help = failure.kind in _OF_UNLOADED_WEIGHTS
+        if not (may_help and (traces := trace_weights(candidate, trial))):
+            raise
+        untraced = Failure(*failure.args)
+    try:
+        return _check_matchings(candidate, trial, traces)
+    except Failure as failure:
+        if untraced.kind == "missing weights" or _distance(failure) <= _distance(untraced):
+            raise
+    raise untraced
+
+
+def _check_matchings(candidate: Candidate, trial: Trial, traces: Traces) -> Passed:
     failures: list[Failure] = []
     choices = 1
     while len(failures) < choices:
-        run = Run(candidate, trial, choice=len(failures))
+        run = Run(candidate, trial, traces, choice=len(failures))
         choices = run.choices
         try:
             passed = _CHECKS[trial.check](run) or Passed()

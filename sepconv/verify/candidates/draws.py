@@ -1,7 +1,8 @@
 """Which trials a candidate meets. The sizes and filters are those of the property tests."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import product
 
 from hypothesis import assume
 from hypothesis import strategies as st
@@ -13,6 +14,9 @@ from sepconv.verify.sampling import sample
 
 _AXIS_FIELDS = dict(zip(GEOMETRY, ("taps", "stride", "padding", "dilation"), strict=True))
 _OWN_ARGUMENTS_SHARE, _ONE_ARGUMENT_SHARE = 0.15, 0.3
+_USUAL_FILTERS, _USUAL_STRIDES = (3, 5, 7), (1, 2)
+_MANY_IMAGES = 67
+_BEYOND_A_BLOCK = 1031  # a block has at most 1024 threads
 
 
 @st.composite
@@ -79,12 +83,30 @@ def plan_trials(space: Space, count: int, seed: int, most_elements: int) -> list
 
 
 def _neighbours(space: Space, small: Trial | None, most_elements: int) -> list[Trial]:
-    """What no seed may miss: each argument changed alone, and odd sizes of many tiles."""
+    """What no seed may miss: each argument changed alone, odd and extreme sizes, usual layers."""
     own, changed = space.own, []
     start = space.knobs_of(small) if small else own
     for knob in (it for name in space.varied for it in space.knobs_for(name)):
         changed.append({**start, knob: 1 - own[knob] if knob == "bias" else own[knob] + 1})
     changed.append({**own, "batch": 3, "height": 67, "width": 131})
     changed.append({**own, "batch": 2, "height": own["height"] + 1, "width": own["width"] + 3})
+    changed += [*_extremes(space), *_usual_layers(start)]
     cases = zip(changed, map(space.case_of, changed), strict=True)
     return [space.trial_of(it) for it, case in cases if case and elements_of(case) <= most_elements]
+
+
+def _extremes(space: Space) -> Iterator[Knobs]:
+    """One size is large and the image is small, so that each is quick."""
+    height, width = space.least_size(space.own) or (1, 1)
+    small = {**space.own, "batch": 1, "height": height + 1, "width": width + 2}
+    yield {**small, "batch": _MANY_IMAGES}
+    for knob in ("height", "width", "in_channels", "out_channels"):
+        if knob in small:
+            yield {**small, knob: small[knob] + _BEYOND_A_BLOCK}
+
+
+def _usual_layers(start: Knobs) -> Iterator[Knobs]:
+    """Kernels have special paths for these, and a draw seldom hits all of a layer's arguments."""
+    for taps, stride in product(_USUAL_FILTERS, _USUAL_STRIDES):
+        layer = dict(zip(GEOMETRY, (taps, stride, taps // 2, 1), strict=True))
+        yield start | {it: layer[name] for name in GEOMETRY for it in start if it.startswith(name)}

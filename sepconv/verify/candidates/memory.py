@@ -45,8 +45,11 @@ class GuardedAllocations(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func.overloadpacket is _aten.resize_:  # it may grow into its guard
-            self._guarded = [it for it in self._guarded if it.tensor is not args[0]]
+        if func.overloadpacket in (_aten.resize_, _aten.resize_as_):  # it may grow into its guard
+            storage = args[0].untyped_storage()
+            self._guarded = [
+                it for it in self._guarded if it.buffer.untyped_storage() is not storage
+            ]
         if func.overloadpacket not in (*_EMPTY, _aten.new_empty_strided, *_ZEROS):
             return result
         if not _is_plain(result) or "out" in (kwargs or {}):

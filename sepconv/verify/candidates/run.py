@@ -9,12 +9,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from sepconv.problem_file import Shape
 from sepconv.request import Operands
 from sepconv.verify.candidates.candidate import Candidate
 from sepconv.verify.candidates.memory import GUARD_ELEMENTS, same_bits
 from sepconv.verify.candidates.space import case_of, elements_of
 from sepconv.verify.candidates.trial import Failure, Refusal, Trial
-from sepconv.verify.candidates.weights import load_weights, matchings, tensors_of
+from sepconv.verify.candidates.weights import Traces, load_weights, matchings, tensors_of
 from sepconv.verify.candidates.wrong_map import WrongMap, map_wrong
 from sepconv.verify.cases import map_operands
 from sepconv.verify.gradients import libraries_off
@@ -38,7 +39,7 @@ def integers(tensor: Tensor, generator: torch.Generator) -> None:
 
 
 class Run:
-    def __init__(self, candidate: Candidate, trial: Trial, choice: int = 0) -> None:
+    def __init__(self, candidate: Candidate, trial: Trial, traces: Traces, choice: int) -> None:
         """`choice` is the index of a matching."""
         self.candidate, self.trial, device = candidate, trial, candidate.device
         case = case_of(candidate.problem, trial)
@@ -50,7 +51,7 @@ class Run:
         random.seed(trial.seed)
         torch.manual_seed(trial.seed)
         self.model = candidate.build(trial, case.dtype)
-        found = matchings(self.model, shapes)
+        found = matchings(self.model, shapes, traces)
         self.matching, self.choices = found[choice], len(found)
 
         self._generator = torch.Generator(device).manual_seed(trial.seed)
@@ -58,14 +59,19 @@ class Run:
             name: torch.empty(shape, dtype=case.dtype, device=device)
             for name, shape in shapes.items()
         }
-        place = Placement(trial.channels_last).strides_and_offset(case.input_shape)
+        self.new_input(case.input_shape)
+        self.refill(signed)
+
+    def new_input(self, shape: Shape) -> None:
+        """It is NaN until it is filled."""
+        self.case = replace(self.case, input_shape=shape)
+        place = Placement(self.trial.channels_last).strides_and_offset(shape)
         # compute-sanitizer would take a guard for a part of the tensor.
-        guard = 0 if trial.check == "sanitize" else GUARD_ELEMENTS
+        guard = 0 if self.trial.check == "sanitize" else GUARD_ELEMENTS
         self.guarded = GuardedTensor(
-            case.input_shape, *place, guard, dtype=case.dtype, device=device
+            shape, *place, guard, dtype=self.case.dtype, device=self.candidate.device
         )
         self.input = self.guarded.tensor
-        self.refill(signed)
 
     def fill(self, tensor: Tensor, how: Fill = signed) -> Tensor:
         how(tensor.data, self._generator)  # through .data, so that its version does not tell
@@ -103,9 +109,14 @@ class Run:
         self.candidate.wait()
         with self.libraries(), self.candidate.running("forward"), around or nullcontext():
             output = self.model(self.input)
+        tensors = {**tensors_of(self.model), "the input": self.input}
         for name, tensor in held.items():
+            if name not in tensors or tensors[name].numel() != tensor.numel():
+                raise Failure("changed input", f"forward removed or resized {name}")
             if not same_bits(tensor, before[name]):
                 raise Failure("changed input", f"forward changed {name}")
+        if self.input.shape != self.case.input_shape:
+            raise Failure("changed input", "forward changed the shape of the input")
         if not same_bits(torch.cat(self.guarded.guards), guards):
             raise Failure("out-of-bounds write", "forward wrote to memory beside the input")
         return self.as_output(output)
@@ -113,6 +124,8 @@ class Run:
     def as_output(self, output: object) -> Tensor:
         if not isinstance(output, Tensor):
             raise Failure("wrong type", f"forward returned {type(output).__name__}, not a tensor")
+        if output.layout != torch.strided:
+            raise Failure("wrong type", f"the output is {output.layout}, not a dense tensor")
         if output.shape != (shape := self.case.output_shape):
             raise Failure("wrong shape", f"the output is {_x(output.shape)}, not {_x(shape)}")
         if (output.dtype, output.device) != (self.input.dtype, self.input.device):

@@ -20,7 +20,12 @@ import torch
 
 from sepconv.problem_file import load_problem
 from sepconv.python_file import importing_beside, one_line
-from sepconv.verify.candidates.candidate import Candidate, failure_of, is_cuda_fault
+from sepconv.verify.candidates.candidate import (
+    Candidate,
+    failure_of,
+    is_cuda_fault,
+    is_out_of_memory,
+)
 from sepconv.verify.candidates.checks import check_trial
 from sepconv.verify.candidates.processes import kill_session
 from sepconv.verify.candidates.trial import CannotVerify, Failure, Passed, Refusal
@@ -90,7 +95,7 @@ def _outcome(attempt: Callable[[], Passed]) -> object:
     except (Failure, Refusal) as outcome:
         return type(outcome)(*outcome.args)  # without the traceback, which holds tensors
     except Exception as error:
-        if is_cuda_fault(error) or isinstance(error, (torch.OutOfMemoryError, MemoryError)):
+        if is_cuda_fault(error) or is_out_of_memory(error):
             return failure_of(error, one_line(error))
         return CannotVerify(f"the check itself went wrong:\n{traceback.format_exc()}")
 

@@ -31,13 +31,17 @@ def least(knob: str) -> int:
     return 0 if knob.startswith(("padding", "bias")) else 1
 
 
+def stages_of(problem: ProblemFile) -> tuple[str, ...]:
+    return ("depthwise", "pointwise") if problem.operator == "separable" else (problem.operator,)
+
+
 def case_of(problem: ProblemFile, trial: Trial) -> Case:
     """What the problem's Model computes in a trial."""
     layers = problem.layers_for(trial.arguments, trial.input_shape)
     if len(layers) != len(problem.layers) or not _are_of_kind(layers, problem):
         raise ProblemFileError(f"{problem.path}: Model is not {problem.operator} for {trial}")
     first, last = layers[0], layers[-1]
-    stages = ("depthwise", "pointwise") if len(layers) == 2 else (problem.operator,)
+    stages = stages_of(problem)
     return Case(
         problem.operator,
         trial.input_shape,

@@ -7,7 +7,9 @@ from typing import Any, Literal
 from sepconv.problem_file import Shape
 from sepconv.verify.candidates.wrong_map import WrongMap
 
-Check = Literal["values", "stream", "backward", "graph", "sanitize", "timing", "eager timing"]
+Check = Literal[
+    "values", "new size", "stream", "backward", "graph", "sanitize", "timing", "eager timing"
+]
 Kind = Literal[
     "wrong values",
     "wrong shape",

@@ -26,6 +26,19 @@ def check_values(run: Run) -> None:
             _check_other_data(run)
 
 
+def check_new_size(run: Run) -> None:
+    """One instance meets a larger input, as a plan or a buffer from its first call may not fit."""
+    first_answer(run)
+    batch, channels, height, width = run.case.input_shape
+    run.new_input(shape := (batch + 1, channels, height + 3, width + 5))
+    run.fill(run.input)
+    try:
+        first_answer(run)
+    except Failure as failure:
+        when = f"when the same instance is then given {'x'.join(map(str, shape))}"
+        raise Failure(failure.kind, f"{when}, {failure.message}", *failure.args[2:]) from failure
+
+
 def first_answer(run: Run) -> None:
     """Signed data, into memory that is NaN."""
     output = run.call(new_tensors_are_nan())

@@ -10,6 +10,8 @@ import torch
 
 from sepconv.problem_file import ProblemFile, load_problem
 from sepconv.verify.candidates import yardsticks
+from sepconv.verify.candidates.abilities import GRAPH, ability_trials, is_inability
+from sepconv.verify.candidates.devices import chosen_device, has_gpu_kernel, sign_of_needing_gpu
 from sepconv.verify.candidates.draws import plan_trials, small_own_trial
 from sepconv.verify.candidates.findings import Investigator
 from sepconv.verify.candidates.report import Refused, Report, Time
@@ -18,7 +20,6 @@ from sepconv.verify.candidates.sanitizer import SanitizedWorker, find_sanitizer
 from sepconv.verify.candidates.serve import Setup
 from sepconv.verify.candidates.space import Space, case_of, elements_of
 from sepconv.verify.candidates.trial import (
-    FATAL,
     CannotVerify,
     Failure,
     Outcome,
@@ -33,9 +34,6 @@ _SEARCH_SECONDS = 30  # for the default cases
 _CPU_ELEMENTS = 2**21  # float64 convolutions are slow there
 _GPU_NEIGHBOUR_ELEMENTS = 2**29
 _SANITIZED_CASES = 60
-_TYPES = ("float32", "float16", "bfloat16", "float64")
-_GRAPH = "graph capture"
-_ASKS_FOR_GPU = re.compile(r"cuda|gpu|nvidia|active driver", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,12 +44,6 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     sanitize: bool = False
     bench: bool = False
-
-
-def chosen_device(name: str | None) -> str:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise CannotVerify("--device cuda needs a CUDA GPU, and there is none")
-    return name or ("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def verify_candidate(candidate: Path, problem: Path, settings: Settings) -> Report:
@@ -71,6 +63,8 @@ def verify_candidate(candidate: Path, problem: Path, settings: Settings) -> Repo
     setup = Setup(candidate.absolute(), problem.absolute(), device)
     name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
     report = Report(str(candidate), str(problem), reference.operator, name, settings.seed)
+    if device == "cpu" and has_gpu_kernel(candidate):
+        report.notes.append("The file has a GPU kernel, which a run on the CPU does not check.")
     with Worker(setup, settings.limits) as worker, suppress(_Over):
         _Verification(reference, setup, settings, report, worker).carry_out()
     return report
@@ -200,29 +194,20 @@ class _Verification:
                 return
 
     def _abilities(self, probe: Trial) -> None:
-        own_type = str(self._space.problem.dtype).removeprefix("torch.")
-        trials = {name: replace(probe, dtype=name) for name in _TYPES if name != own_type}
-        trials["channels-last"] = replace(probe, channels_last=True)
-        if self._elements(probe) <= _CPU_ELEMENTS:
-            trials["backward"] = replace(probe, check="backward")
-        else:
-            self._report.notes.append("Backward was not tried, since no small case passed.")
-        if self._on_gpu:
-            trials[_GRAPH] = replace(probe, check="graph")  # last: it may ruin the process
-
+        trials = ability_trials(probe, self._space.problem.dtype, self._on_gpu)
+        if self._elements(probe) > _CPU_ELEMENTS:
+            del trials["backward"], trials["a second input size"]
+            self._report.notes.append(
+                "Backward and a second input size were not tried, since no small case passed."
+            )
         for name, trial in trials.items():
             outcome = self._worker.run(trial)
             if isinstance(outcome, Passed):
                 self._report.abilities.append(name)
-            elif isinstance(outcome, Refusal) or self._is_inability(name, outcome):
+            elif isinstance(outcome, Refusal) or is_inability(name, outcome):
                 self._report.missing_abilities[name] = str(outcome)
             else:
                 self._fail(trial, outcome)
-
-    def _is_inability(self, name: str, failure: Failure) -> bool:
-        """Whatever it raises, a candidate that gives no answer has given no wrong one."""
-        is_loud = failure.kind in ("exception", "compile error", "out of memory")
-        return is_loud or (name == _GRAPH and failure.kind in FATAL)
 
     def _sanitize(self, own: Trial) -> None:
         # The smallest first, since the sanitizer ends the process at a fault.
@@ -245,7 +230,7 @@ class _Verification:
         if report.failures:
             report.notes.append("A candidate that fails is not timed.")
             return
-        in_graph = _GRAPH in report.abilities
+        in_graph = GRAPH in report.abilities
         outcome = self._worker.run(
             trial := replace(own, check="timing" if in_graph else "eager timing")
         )
@@ -276,19 +261,10 @@ class _Verification:
     def _stop_if_gpu_is_needed(self, failure: Failure) -> None:
         if self._on_gpu or self._passed:
             return
-        is_loud = failure.kind in ("refused own case", "exception", "CUDA error")
-        has_kernel = b"__global__" in self._setup.candidate.read_bytes()
-        if is_loud and _ASKS_FOR_GPU.search(failure.message):
-            sign = failure.message
-        elif is_loud and "_get_cuda_arch_flags" in failure.details:  # a bare IndexError
-            sign = "load_inline found no GPU to build for"
-        elif has_kernel and failure.kind == "unwritten output":  # nothing read the launch's status
-            sign = "its kernel wrote nothing"
-        else:
-            return
-        raise CannotVerify(
-            f"{self._report.candidate} needs a CUDA GPU, and ran without one: {sign}"
-        )
+        if sign := sign_of_needing_gpu(self._setup.candidate, failure):
+            raise CannotVerify(
+                f"{self._report.candidate} needs a CUDA GPU, and ran without one: {sign}"
+            )
 
     def _is_too_large(self, trial: Trial, outcome: Outcome) -> bool:
         is_out = isinstance(outcome, Failure) and outcome.kind == "out of memory"

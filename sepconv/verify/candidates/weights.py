@@ -30,7 +30,22 @@ class Slot(NamedTuple):
         return values.permute(self.order).reshape(like.shape)
 
 
-Matching = dict[str, Slot]  # by operand, such as "depthwise_weight"
+class TracedSlot(NamedTuple):
+    """Some elements of a tensor, in any order. `tracing` finds these."""
+
+    name: str
+    positions: Tensor  # flat indices into it
+    sources: Tensor  # which of the reference's elements each holds
+
+    def arrange(self, values: Tensor, like: Tensor) -> Tensor:
+        """The other elements keep the values of `like`."""
+        flat = like.detach().to(values.device, torch.float64, copy=True).flatten()
+        flat[self.positions] = values.flatten()[self.sources].double()
+        return flat.view(like.shape)
+
+
+Matching = dict[str, Slot | TracedSlot]  # by operand, such as "depthwise_weight"
+Traces = Mapping[str, Sequence[TracedSlot]]  # by operand
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
@@ -42,32 +57,46 @@ def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in found.items() if tensor.is_floating_point()}
 
 
-def matchings(model: nn.Module, shapes: Mapping[str, tuple[int, ...]]) -> list[Matching]:
-    """The likeliest first."""
+def matchings(
+    model: nn.Module, shapes: Mapping[str, tuple[int, ...]], traces: Traces
+) -> list[Matching]:
+    """The likeliest first. If there are traces, only those that use one."""
+    choices: list[list[Slot | TracedSlot]] = [
+        [*traces.get(operand, ()), *slots_for(model, operand, shape)]
+        for operand, shape in shapes.items()
+    ]
+    possible = (it for it in product(*choices) if _is_possible(it, needs_trace=bool(traces)))
+    found = [dict(zip(shapes, it, strict=True)) for it in islice(possible, _MAX_MATCHINGS)]
+    if not found:
+        held = {name: tuple(tensor.shape) for name, tensor in tensors_of(model).items()}
+        raise Failure(
+            "missing weights",
+            f"Model has {_listed(shapes)}, but ModelNew has {_listed(held)}; a padded or packed "
+            "weight is found only if it starts with Model's values under the same seed",
+        )
+    return found
+
+
+def slots_for(model: nn.Module, operand: str, shape: Sequence[int]) -> list[Slot]:
+    """The whole tensors that could hold a weight, the likeliest first."""
     tensors = tensors_of(model)
     # These have PyTorch's layout, even if they are square.
     layers = [it for it in model.modules() if isinstance(it, (nn.Conv2d, nn.Linear))]
     standard = {
         name for name, tensor in tensors.items() if any(tensor is it.weight for it in layers)
     }
-    choices = []
-    for operand, shape in shapes.items():
-        names = sorted(tensors, key=lambda it: _unlikeness(it, tensors[it], operand, shape))
-        choices.append(
-            [
-                Slot(name, order)
-                for name in names
-                for order in islice(_orders(shape, tensors[name]), 1 if name in standard else None)
-            ]
-        )
-    distinct = (it for it in product(*choices) if len({slot.name for slot in it}) == len(it))
-    found = [dict(zip(shapes, it, strict=True)) for it in islice(distinct, _MAX_MATCHINGS)]
-    if not found:
-        held = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
-        raise Failure(
-            "missing weights", f"Model has {_listed(shapes)}, but ModelNew has {_listed(held)}"
-        )
-    return found
+    return [
+        Slot(name, order)
+        for name in sorted(tensors, key=lambda it: _unlikeness(it, tensors[it], operand, shape))
+        for order in islice(_orders(shape, tensors[name]), 1 if name in standard else None)
+    ]
+
+
+def _is_possible(slots: Sequence[Slot | TracedSlot], needs_trace: bool) -> bool:
+    """Only traced slots can share a tensor."""
+    traced = {it.name for it in slots if isinstance(it, TracedSlot)}
+    names = [*traced, *(it.name for it in slots if isinstance(it, Slot))]
+    return len(set(names)) == len(names) and bool(traced) == needs_trace
 
 
 def load_weights(model: nn.Module, matching: Matching, values: Mapping[str, Tensor]) -> None:

@@ -95,7 +95,12 @@ class Worker:
         if self._setup.device == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = ""
         with socket.socket(socket.AF_UNIX) as listener:
-            listener.bind(str(address))
+            try:
+                listener.bind(str(address))
+            except OSError as error:
+                raise CannotVerify(
+                    f"cannot make the socket {address} ({error}); set TMPDIR to a short local path"
+                ) from error
             listener.listen()
             listener.settimeout(_POLL_SECONDS)
             self._pid = self._start(str(address), environment)
