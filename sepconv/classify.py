@@ -1,11 +1,20 @@
-"""Which of our operators computes a general convolution."""
+"""A general convolution's options, and which of our operators computes it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
-from sepconv.request import Options
+from sepconv.padding import read_padding
+from sepconv.request import Options, per_axis
 
 _NO_PADDING = ((0, 0), "same", "valid")  # for a 1x1 filter
+
+
+def options_of(axes: int, stride: Any, padding: Any, dilation: Any) -> Options:
+    return Options(
+        per_axis("stride", stride, axes),
+        read_padding(padding, axes),
+        per_axis("dilation", dilation, axes),
+    )
 
 
 def operator_of(

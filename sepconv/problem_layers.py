@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import _device_constructors
 
+from sepconv.classify import options_of
 from sepconv.describe import describe
 from sepconv.errors import ProblemFileError
 from sepconv.request import Operands, Options, Pair
@@ -92,7 +93,7 @@ class _Chain(TorchFunctionMode):
             raise ProblemFileError(
                 f"{name} takes {module.in_channels} channels, but is given {input.shape[1]}"
             )
-        options = Options(module.stride, module.padding, module.dilation)
+        options = options_of(2, module.stride, module.padding, module.dilation)
         size = (weight.shape[2], weight.shape[3])
         channels = (module.in_channels, module.out_channels, module.groups)
         self.layers.append(Layer(name, *channels, size, options, module.bias is not None))

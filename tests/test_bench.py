@@ -76,6 +76,9 @@ def test_a_kernel_that_writes_nothing_fails_the_check(monkeypatch):
     call = workload.shrunk(4, 8).operands("float32/nchw", "cpu"), workload.case.options
     assert measure.check(*call, "naive").failure is None
     monkeypatch.setattr(Launch, "_launcher", property(lambda self: lambda operands, output: None))
+    monkeypatch.setattr("sepconv.dispatch.routes", {})
+    monkeypatch.setattr("sepconv.shortcut.shortcuts", {})
+    monkeypatch.setattr("sepconv.guard.shortcuts", {})
     assert "is nan instead of" in measure.check(*call, "naive").failure
 
 

@@ -42,6 +42,12 @@ def test_encodings(content, load, tmp_path):
     assert [it.name for it in tmp_path.iterdir()] == ["problem.py"]
 
 
+def test_one_stride_serves_both_axes(load):
+    edit = "        self.depthwise.stride = (2,)\n    def forward"
+    edited = SEPARABLE.replace("    def forward", edit)
+    assert load(edited).layers[0].options.stride == (2, 2)
+
+
 def test_a_huge_input_on_a_named_device_is_not_allocated(load):
     huge = "(2**20, 4, 2**10, 2**10, device='cuda').cuda()"
     problem = load(SEPARABLE.replace("(2, 4, 32, 32)", huge))

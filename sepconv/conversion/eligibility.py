@@ -4,9 +4,9 @@ from torch import nn
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from sepconv.classify import operator_of
+from sepconv.classify import operator_of, options_of
 from sepconv.conversion.classes import is_wrapper
-from sepconv.conversion.layers import Converted, Depthwise, Pointwise, SameDepthwise, options_of
+from sepconv.conversion.layers import Converted, Depthwise, Pointwise, SameDepthwise
 from sepconv.modules import DepthwiseConv2d, PointwiseConv2d
 
 # By name, so that timm need not be installed.

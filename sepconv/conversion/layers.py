@@ -16,11 +16,11 @@ from torch._C import _get_tracing_state
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import is_scripting
 
-from sepconv.classify import operator_of
+from sepconv.classify import operator_of, options_of
 from sepconv.conversion.last_call import keeper, repeat
 from sepconv.conversion.pointwise_rule import stays_with_pytorch
 from sepconv.padding import in_pad_order, read_padding
-from sepconv.request import Operands, Options, Sides, per_axis
+from sepconv.request import Operands, Options, Sides
 from sepconv.shortcut import call
 
 _SAME: Any = "same at any stride"  # a padding that only _depthwise_options understands
@@ -147,14 +147,6 @@ def _pointwise_options(
     options = options_of(2, stride, padding, dilation)
     operator = operator_of(weight.shape[1] * groups, groups, weight.shape[2:], options)
     return Options() if operator == "pointwise" else None
-
-
-def options_of(axes: int, stride: Any, padding: Any, dilation: Any) -> Options:
-    return Options(
-        per_axis("stride", stride, axes),
-        read_padding(padding, axes),
-        per_axis("dilation", dilation, axes),
-    )
 
 
 def _same_sides(input: Tensor, weight: Tensor, options: Options) -> Sides:

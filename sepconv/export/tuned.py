@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import torch
 
-from sepconv.conversion.layers import options_of
 from sepconv.describe import describe
 from sepconv.dispatch import allows_tf32
 from sepconv.errors import ProblemFileError, UnsupportedError
@@ -43,7 +42,7 @@ def problem_of(file: ProblemFile, device: DeviceLimits) -> Problem:
     if file.operator == "pointwise":
         tensors, options = [*tensors, None, None], Options()
     else:
-        options = options_of(2, *file.layers[0].options[:3])
+        options = file.layers[0].options
     for layer in file.layers:
         module = model.get_submodule(layer.name)
         tensors += [module.weight, module.bias]
