@@ -104,6 +104,11 @@ def test_a_wrong_candidate_is_caught_shrunk_and_reproduced(name):
     assert_script_reproduces(finding)
 
 
+def test_a_script_reproduces_in_a_process_that_has_compiled_something_else():
+    torch.compile(lambda it: it + 1, backend="eager")(torch.ones(1))
+    assert_script_reproduces(only_failure(verify("writes_past_output"), "out-of-bounds write"))
+
+
 def test_the_map_shows_a_wrong_border():
     finding = only_failure(verify("clamped_border"), "wrong values")
     assert finding.map.picture == ("###", "#.#", "###")

@@ -2,6 +2,7 @@
 
 import dis
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -32,6 +33,7 @@ class Candidate:
         self, path: Path, problem: ProblemFile, device: torch.device, watch: Watch = nullcontext
     ) -> None:
         self.path, self.problem, self.device, self.watch = path.absolute(), problem, device, watch
+        self._earlier_frames = _compiled_frames()
         with self.running("the import", may_refuse=False):
             module = run_python_file(path)
         model_new = getattr(module, "ModelNew", None)
@@ -45,6 +47,10 @@ class Candidate:
             model = self._model_new(*positional, **keywords).to(self.device)
             # As in KernelBench, a float32 model keeps whatever types it chose.
             return model if dtype == torch.float32 else model.to(dtype)
+
+    @property
+    def uses_compile(self) -> bool:
+        return _compiled_frames() != self._earlier_frames
 
     def wait(self) -> None:
         if self.device.type == "cuda":
@@ -113,6 +119,12 @@ def is_cuda_fault(error: BaseException) -> bool:
 def is_out_of_memory(error: BaseException) -> bool:
     is_on_cpu = "DefaultCPUAllocator" in str(error)  # a plain RuntimeError
     return is_on_cpu or isinstance(error, (torch.OutOfMemoryError, MemoryError))
+
+
+def _compiled_frames() -> int:
+    """Importing Dynamo to ask would take seconds."""
+    dynamo = sys.modules.get("torch._dynamo")
+    return dynamo.utils.counters["frames"]["total"] if dynamo else 0
 
 
 def _is_build_error(error: BaseException) -> bool:

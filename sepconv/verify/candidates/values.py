@@ -1,7 +1,5 @@
 """The rounds that every case goes through, and what each kind of wrong answer says of its cause."""
 
-import sys
-
 import torch
 from torch import Tensor
 
@@ -86,8 +84,7 @@ def _not_repeatable() -> Failure:
 
 
 def _check_guards(run: Run) -> None:
-    dynamo = sys.modules.get("torch._dynamo")
-    if dynamo and dynamo.utils.counters["frames"]:  # a dispatch mode turns torch.compile off
+    if run.candidate.uses_compile:  # a dispatch mode turns torch.compile off
         return
     allocations = GuardedAllocations()
     run.call(allocations)
