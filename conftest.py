@@ -31,6 +31,7 @@ def pytest_configure(config):
     settings.load_profile("deep" if config.getoption("deep") else "quick")
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
+        os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
 
 
 def pytest_report_header():
