@@ -9,11 +9,12 @@ from sepconv.request import Options, per_axis
 _NO_PADDING = ((0, 0), "same", "valid")  # for a 1x1 filter
 
 
-def options_of(axes: int, stride: Any, padding: Any, dilation: Any) -> Options:
+def options_of(axes: int, stride: Any, padding: Any, dilation: Any, *activations: Any) -> Options:
     return Options(
         per_axis("stride", stride, axes),
         read_padding(padding, axes),
         per_axis("dilation", dilation, axes),
+        *activations,
     )
 
 

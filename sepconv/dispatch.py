@@ -16,7 +16,6 @@ from sepconv.allocation import write_allocation
 from sepconv.codegen import Code, Names, listed, names_of
 from sepconv.describe import describe
 from sepconv.errors import UnsupportedError
-from sepconv.layout import without_height
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import VECTOR_BYTES, Problem, View
 from sepconv.recording import Call, note
@@ -218,9 +217,7 @@ def _new_route(operands: Operands, options: Options, variant: str, emulate: bool
             return MatrixProduct(f"{choice.reason}; it goes to cuBLASLt")
         return HandOver(choice.reason)
     call = Call(choice.variant, choice.plan.kernel.name, choice.reason, choice.plan)
-    output = problem.output
-    if options.axes == 1:
-        output = View(without_height(output.shape), without_height(output.strides))
+    output = problem.output.as_called(options.axes)
     _, present = names_of(operands)
     return Launch(call, choice.plan, backend, present, output, problem.dtype, device)
 

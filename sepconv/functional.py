@@ -5,8 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from sepconv.activations import check_activation
-from sepconv.padding import PaddingLike, read_padding
-from sepconv.request import Operands, Options, PairLike, per_axis
+from sepconv.classify import options_of
+from sepconv.padding import PaddingLike
+from sepconv.request import Operands, Options, PairLike
 from sepconv.shortcut import call
 
 
@@ -125,10 +126,4 @@ def _options(
 ) -> Options:
     check_activation(depthwise_activation)
     check_activation(pointwise_activation)
-    return Options(
-        per_axis("stride", stride, axes),
-        read_padding(padding, axes),
-        per_axis("dilation", dilation, axes),
-        depthwise_activation,
-        pointwise_activation,
-    )
+    return options_of(axes, stride, padding, dilation, depthwise_activation, pointwise_activation)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from sepconv.layout import dense_strides, suggests_channels_last
+from sepconv.layout import dense_strides, suggests_channels_last, without_height
 from sepconv.request import Pair
 
 Operator = Literal["depthwise", "pointwise", "separable"]
@@ -25,6 +25,12 @@ class View:
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    def as_called(self, axes: int) -> "View":
+        """A 1-D call's images and weights lack the height that a problem gives them."""
+        if axes == 1 and len(self.shape) == 4:
+            return View(without_height(self.shape), without_height(self.strides))
+        return self
 
     @property
     def is_channels_last(self) -> bool:

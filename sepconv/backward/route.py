@@ -23,7 +23,6 @@ from sepconv.dispatch import (
     signature,
 )
 from sepconv.errors import UnsupportedError
-from sepconv.layout import without_height
 from sepconv.problem import Problem, View
 from sepconv.recording import Call, note
 from sepconv.request import Operands, Options
@@ -155,18 +154,14 @@ def _launches(
             raise UnsupportedError(f"variant {variant!r} cannot run this backward pass: {excess}")
     backend.prepare(builds_of(variant, steps, backend.limits))
 
-    def as_called(view: View) -> View:
-        if options.axes == 1 and len(view.shape) == 4:
-            return View(without_height(view.shape), without_height(view.strides))
-        return view
-
     def launch(step: Step) -> _Launch:
-        results = {place: as_called(view) for place, view in _results(backward, step).items()}
+        views = _results(backward, step).items()
+        results = {place: view.as_called(options.axes) for place, view in views}
         call = Call(step.variant, step.plan.kernel.name, step.reason, step.plan)
         return _Launch(call, backend.load(step.plan), results, step.flipped is not None)
 
     dense = backward.forward.output
-    copy = None if dense is gradient else as_called(dense)
+    copy = None if dense is gradient else dense.as_called(options.axes)
     return Launches(list(map(launch, steps)), copy, problem.dtype, grad.device)
 
 

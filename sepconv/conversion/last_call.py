@@ -1,7 +1,7 @@
 """Lets a converted layer take the shortcut of its last call again, without a search for it.
 
-This is what makes the layer as quick on the host as PyTorch's, so every step here counts. Nothing
-is stored on the layer, which must still copy and pickle as before.
+This keeps the layer's host time close to PyTorch's, so every step here counts. Nothing is stored on
+the layer, which must still copy and pickle as before.
 """
 
 from collections.abc import Callable
