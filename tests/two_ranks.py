@@ -1,6 +1,7 @@
 """Run by test_distributed.py under torchrun. Both ranks share one device, which gloo allows."""
 
 import copy
+import os
 import sys
 
 import torch
@@ -72,4 +73,6 @@ if __name__ == "__main__":
     with tf32_set(False):
         for distribute in (ddp, convert_then_shard, shard_then_convert):
             check(distribute, device)
+    dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # with gloo, Python's shutdown now and then aborts the process
