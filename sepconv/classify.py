@@ -6,7 +6,7 @@ from typing import Any, Literal
 from sepconv.padding import read_padding
 from sepconv.request import Options, per_axis
 
-_NO_PADDING = ((0, 0), "same", "valid")  # for a 1x1 filter
+NO_PADDING = ((0, 0), "same", "valid")  # for a 1x1 filter
 
 
 def options_of(axes: int, stride: Any, padding: Any, dilation: Any, *activations: Any) -> Options:
@@ -25,7 +25,7 @@ def operator_of(
     if (
         groups == 1
         and tuple(filter_size) == options.stride == options.dilation == (1, 1)
-        and options.padding in _NO_PADDING
+        and options.padding in NO_PADDING
     ):
         return "pointwise"
     return "depthwise" if groups == channels else None

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._C import _get_tracing_state
 
+from sepconv.classify import NO_PADDING
 from sepconv.functional import depthwise_options, pointwise_options
-from sepconv.interception import TRANSFORMED
+from sepconv.interception import TRANSFORMED_CALL
 from sepconv.recording import Call, note
 from sepconv.request import (
     PLAIN_TENSORS,
@@ -22,10 +23,8 @@ from sepconv.request import (
 from sepconv.shortcut import call
 from sepconv.variants import variant_name
 
-_TRANSFORMED = Call("torch", None, TRANSFORMED)
 _OTHER_LAYER = Call("torch", None, "the layer is neither depthwise nor a plain 1x1 convolution")
 _IRREGULAR = Call("torch", None, "the input is empty, or the arguments are irregular")
-_NO_PADDING = ((0, 0), "same", "valid")  # for a 1x1 filter
 _UNREADABLE = (RuntimeError, TypeError, ValueError)
 
 
@@ -59,11 +58,12 @@ def _operands(
 ) -> tuple[Any, ...] | Call:
     """The operands of the only operator that could take the call, or its hand-over.
 
-    Every call pays for this, so what can wait is left to _options, which a shortcut skips.
+    Every call pays for this, so it asks less than `classify` does, and leaves the rest to
+    _options, which a shortcut skips.
     """
     is_plain = type(input) in PLAIN_TENSORS and type(weight) in PLAIN_TENSORS
     if not is_plain or _get_tracing_state() is not None:
-        return _TRANSFORMED
+        return TRANSFORMED_CALL
     stride, padding, dilation, groups, _ = arguments
     try:
         _, group_channels, height, width = weight.shape
@@ -101,7 +101,7 @@ def _options(
 
 
 def _is_unpadded_and_undilated(padding: Any, dilation: Any) -> bool:
-    return _read_padding(padding) in _NO_PADDING and per_axis("dilation", dilation) == (1, 1)
+    return _read_padding(padding) in NO_PADDING and per_axis("dilation", dilation) == (1, 1)
 
 
 def _read_padding(padding: Any) -> Padding:

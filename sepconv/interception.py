@@ -14,9 +14,11 @@ from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 from sepconv.dispatch import Tensors
+from sepconv.recording import Call
 from sepconv.request import PLAIN_TENSORS
 
 TRANSFORMED = "a transform, a tracer or a tensor subclass must see PyTorch's operators"
+TRANSFORMED_CALL = Call("torch", None, TRANSFORMED)
 # Tracers that work before dispatch keep their modes on a stack of their own.
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 

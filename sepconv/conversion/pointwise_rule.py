@@ -11,7 +11,7 @@ from torch._C import _is_any_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from sepconv.convolution import requires_grad
-from sepconv.interception import TRANSFORMED
+from sepconv.interception import TRANSFORMED_CALL
 from sepconv.recording import Call, note
 from sepconv.request import PLAIN_TENSORS
 from sepconv.settings import raw_variant
@@ -26,7 +26,6 @@ AUTOCAST_PS = 5e6
 AUTOGRAD_PS = 100e6
 
 _SMALL = Call("torch", None, "the pointwise layer would save less time than a call of ours costs")
-_TRANSFORMED = Call("torch", None, TRANSFORMED)
 
 
 def stays_with_pytorch(
@@ -39,7 +38,7 @@ def stays_with_pytorch(
         return True  # Inductor chooses its layout by counting standard convolutions
     # Under torch.jit.trace, the count is a tensor.
     if type(input) not in PLAIN_TENSORS or type(inputs := input.numel()) is not int:
-        note(_TRANSFORMED)
+        note(TRANSFORMED_CALL)
         return True
 
     outputs = inputs * attributes["out_channels"] / attributes["in_channels"]

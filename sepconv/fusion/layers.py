@@ -6,6 +6,7 @@ from typing import Any, Literal
 import torch
 from torch.fx import Node
 
+from sepconv.classify import operator_of
 from sepconv.fusion import choices
 from sepconv.fusion.nodes import (
     arguments,
@@ -109,11 +110,10 @@ def _convolution(node: Node, axes: int) -> tuple[Node, list[Layer]] | None:
     _, group_channels, *taps = shape(weight)
     sides = padding_of(Options(stride, padding, dilation), taps)
 
-    kind: Kind = "dense"
-    if group_channels == 1 and groups > 1:
-        kind = "depthwise"
-    elif (taps, groups, stride, sides) == ([1, 1], 1, (1, 1), ((0, 0), (0, 0))):
-        kind = "pointwise"
+    # The dilation is left out, since it does nothing to a 1x1 filter.
+    operator = operator_of(group_channels * groups, groups, taps, Options(stride, padding))
+    has_one_input_channel = operator == "depthwise" and groups == 1
+    kind: Kind = "dense" if operator is None or has_one_input_channel else operator
     return input, [Layer(kind, weight, given["bias"], stride, sides, dilation, groups)]
 
 
