@@ -1,6 +1,7 @@
 """Turns a call into a Problem, refusing what PyTorch refuses with the same exception type."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch import Tensor
@@ -12,7 +13,7 @@ from sepconv.request import Operands, Options
 
 _INPUT_SHAPES = {1: "(N, C, L) or (C, L)", 2: "(N, C, H, W) or (C, H, W)"}
 _FILTER_SHAPES = {1: "length", 2: "height, width"}
-_ONE_ROW = Axis(size=1, taps=1, stride=1, dilation=1, padding=(0, 0))
+UNIT_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, padding=(0, 0))
 
 
 def describe(operands: Operands, options: Options, tf32: bool) -> Problem:
@@ -59,18 +60,21 @@ def _depthwise(operands: Operands, options: Options) -> Depthwise | None:
         if min(steps) < 1:
             raise RuntimeError(f"{name} must be positive, but got {steps}")
 
-    size, filter_size = operands.input.shape[2:], weight.shape[2:]
-    padding = padding_of(options, filter_size)
-    axes = list(map(Axis, size, filter_size, options.stride, options.dilation, padding))
+    axes = axes_of(operands.input.shape[2:], weight.shape[2:], options)
     if any(axis.outputs < 1 for axis in axes):
         span = "x".join(str(axis.span()) for axis in axes)
         padded = "x".join(str(axis.padded_size) for axis in axes)
         raise RuntimeError(
             f"the filter spans {span}, which is larger than the padded input of {padded}"
         )
-    rows, cols = (_ONE_ROW, *axes)[-2:]
+    rows, cols = (UNIT_AXIS, *axes)[-2:]
     bias = _bias(operands.depthwise_bias, weight)
     return Depthwise(view_of(weight), bias, rows, cols, options.depthwise_activation)
+
+
+def axes_of(size: Sequence[int], filter_size: Sequence[int], options: Options) -> list[Axis]:
+    padding = padding_of(options, filter_size)
+    return list(map(Axis, size, filter_size, options.stride, options.dilation, padding))
 
 
 def _pointwise(operands: Operands, options: Options, input: View, tf32: bool) -> Pointwise:

@@ -1,5 +1,6 @@
 """The public functions."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -86,6 +87,28 @@ def separable_conv2d(
     tensors = (input, depthwise_weight, depthwise_bias, pointwise_weight, pointwise_bias, residual)
     arguments = (stride, padding, dilation, mid_activation, activation, variant)
     return call(_separable_options, tensors, arguments)
+
+
+def public_call(
+    operands: Sequence[Any], options: Options, variant: str | None
+) -> tuple[Callable[..., Tensor], tuple[Any, ...], dict[str, Any]]:
+    """The function above that makes this call, and its arguments by position and by name."""
+    input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
+    *geometry, first, last = options
+    function: Callable[..., Tensor]
+    named: dict[str, Any]
+    if pointwise is None:
+        function = depthwise_conv1d if options.axes == 1 else depthwise_conv2d
+        given, named = (input, depthwise, depthwise_bias, *geometry), {"activation": first}
+    elif depthwise is None:
+        function = pointwise_conv2d
+        given, named = (input, pointwise, pointwise_bias), {"activation": last}
+    else:
+        function = separable_conv2d
+        given = (input, depthwise, pointwise, depthwise_bias, pointwise_bias, *geometry)
+        named = {"mid_activation": first, "activation": last}
+    named |= {"residual": residual, "variant": variant}
+    return function, given, {name: it for name, it in named.items() if it is not None}
 
 
 def depthwise_options(operands: Operands, *arguments: Any) -> Options:

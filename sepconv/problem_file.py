@@ -15,13 +15,12 @@ from torch import Tensor, nn
 
 from sepconv.classify import operator_of
 from sepconv.errors import ProblemFileError
+from sepconv.layout import Shape
 from sepconv.problem import Operator
 from sepconv.problem_layers import Layer, OnMeta, trace_layers
 from sepconv.python_file import one_line, run_python_file
 
 __all__ = ["Layer", "ProblemFile", "load_problem"]
-
-Shape = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)

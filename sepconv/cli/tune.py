@@ -5,15 +5,9 @@ from pathlib import Path
 
 import torch
 
-from sepconv.bench.workloads import (
-    WorkloadError,
-)
+from sepconv.bench.workloads import WorkloadError
 from sepconv.cli.command import Commands, add_command, fail, status_of
-from sepconv.cli.workload_options import (
-    DEFAULT_CONFIGS,
-    add_workload_options,
-    chosen_workloads,
-)
+from sepconv.cli.workload_options import DEFAULT_CONFIGS, add_workload_options, chosen_workloads
 from sepconv.tuning.run import CONTESTANTS, Settings, tune
 from sepconv.tuning.table import TableError, read_table, table_folder, table_path
 from sepconv.verify.check import backend_of

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from sepconv.arguments import padded
+from sepconv.describe import UNIT_AXIS
 from sepconv.export.tuned import Tuned
 from sepconv.plan import Plan
 from sepconv.problem import Axis, Problem, View
@@ -23,7 +24,6 @@ _TYPES = {
     torch.bfloat16: "kBFloat16",
     torch.float64: "kFloat64",
 }
-_UNIT_AXIS = Axis(size=1, taps=1, stride=1, dilation=1, padding=(0, 0))
 _WIDTH = 100
 
 
@@ -97,7 +97,7 @@ def _planned(problem: Problem) -> str:
     if first := problem.depthwise:
         members |= _layer("depthwise", first.weight, first.bias, first.rows, first.cols)
     if second := problem.pointwise:
-        members |= _layer("product", second.weight, second.bias, _UNIT_AXIS, _UNIT_AXIS)
+        members |= _layer("product", second.weight, second.bias, UNIT_AXIS, UNIT_AXIS)
         members["allows_tf32"] = str(second.tf32).lower()
     return "".join(f"  kernel.planned.{name} = {value};\n" for name, value in members.items())
 

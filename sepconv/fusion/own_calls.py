@@ -31,18 +31,4 @@ def write_operator_call(graph: Graph, nodes: Any, options: Options, variant: str
 
 
 def write_function_call(graph: Graph, nodes: Any, options: Options, variant: str | None) -> Node:
-    input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = nodes
-    *geometry, first, last = options
-    function: Any
-    if pointwise is None:
-        function = functional.depthwise_conv1d if options.axes == 1 else functional.depthwise_conv2d
-        given, named = (input, depthwise, depthwise_bias, *geometry), {"activation": first}
-    elif depthwise is None:
-        function = functional.pointwise_conv2d
-        given, named = (input, pointwise, pointwise_bias), {"activation": last}
-    else:
-        function = functional.separable_conv2d
-        given = (input, depthwise, pointwise, depthwise_bias, pointwise_bias, *geometry)
-        named = {"mid_activation": first, "activation": last}
-    named |= {"residual": residual, "variant": variant}
-    return graph.call_function(function, given, {name: it for name, it in named.items() if it})
+    return graph.call_function(*functional.public_call(nodes, options, variant))

@@ -8,9 +8,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from sepconv.functional import depthwise_conv2d, pointwise_conv2d, separable_conv2d
-from sepconv.padding import padding_of
-from sepconv.problem import Axis, Operator
+from sepconv.describe import axes_of
+from sepconv.functional import public_call
+from sepconv.problem import Operator
 from sepconv.request import Operands, Options, Pair
 from sepconv.verify.storage import GUARD_ELEMENTS, GuardedTensor, Placement
 
@@ -40,9 +40,7 @@ class Case:
         extras: dict[str, tuple[int, ...]] = {}
         if self.operator != "pointwise":
             channels *= self.multiplier
-            stride, _, dilation, *_ = self.options
-            padding = padding_of(self.options, self.filter_size)
-            size = [a.outputs for a in map(Axis, size, self.filter_size, stride, dilation, padding)]
+            size = [axis.outputs for axis in axes_of(size, self.filter_size, self.options)]
             weights["depthwise_weight"] = (channels, 1, *self.filter_size)
             extras["depthwise_bias"] = (channels,)
         if self.operator != "depthwise":
@@ -102,28 +100,5 @@ def map_operands(change: Callable[[Tensor], Tensor], operands: Operands) -> Oper
 
 
 def call_public_function(operands: Operands, options: Options, variant: str | None) -> Tensor:
-    input, depthwise, depthwise_bias, pointwise, pointwise_bias, residual = operands
-    stride, padding, dilation, first, last = options
-    if pointwise is None:
-        assert depthwise is not None
-        return depthwise_conv2d(
-            input,
-            depthwise,
-            depthwise_bias,
-            stride,
-            padding,
-            dilation,
-            activation=first,
-            variant=variant,
-        )
-    if depthwise is None:
-        return pointwise_conv2d(
-            input, pointwise, pointwise_bias, activation=last, residual=residual, variant=variant
-        )
-    return separable_conv2d(
-        *(input, depthwise, pointwise, depthwise_bias, pointwise_bias, stride, padding, dilation),
-        mid_activation=first,
-        activation=last,
-        residual=residual,
-        variant=variant,
-    )
+    function, given, named = public_call(operands, options, variant)
+    return function(*given, **named)

@@ -23,9 +23,8 @@ from sepconv.verify.storage import (
     GuardedTensor,
     Placement,
     left_unchanged,
+    same_bits,
 )
-
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def check_gradients(
@@ -154,8 +153,7 @@ def _forbid_unwanted_gradients(node: Any) -> None:
 
 def _assert_same_bits(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> None:
     for name, gradient in first.items():
-        bits = _BITS[gradient.element_size()]
-        if not torch.equal(gradient.view(bits), second[name].view(bits)):
+        if not same_bits(gradient, second[name]):
             raise AssertionError(f"the gradient of {name} differs between two runs")
 
 

@@ -13,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sepconv.activations import activate
-from sepconv.padding import has_sides, padding_of
+from sepconv.describe import axes_of
+from sepconv.padding import has_sides
 from sepconv.problem import Axis
 from sepconv.request import Operands, Options
 
@@ -195,8 +196,7 @@ def expect_in_parts(
 def _axes(input: Tensor, weight: Tensor | None, options: Options) -> list[Axis]:
     if weight is None:
         return [Axis(size, 1, 1, 1, (0, 0)) for size in input.shape[2:]]
-    taps, padding = weight.shape[2:], padding_of(options, weight.shape[2:])
-    return list(map(Axis, input.shape[2:], taps, options.stride, options.dilation, padding))
+    return axes_of(input.shape[2:], weight.shape[2:], options)
 
 
 def _output_shape(operands: Operands, options: Options) -> tuple[int, int, int, int]:

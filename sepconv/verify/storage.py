@@ -60,6 +60,11 @@ class GuardedTensor:
         return self.buffer.view(torch.uint8).clone()
 
 
+def same_bits(first: Tensor, second: Tensor) -> bool:
+    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[first.element_size()]
+    return first.dtype == second.dtype and torch.equal(first.view(bits), second.view(bits))
+
+
 @contextmanager
 def left_unchanged(tensors: Mapping[str, GuardedTensor]) -> Iterator[None]:
     before = {name: guarded.bits() for name, guarded in tensors.items()}

@@ -72,8 +72,3 @@ def _is_plain(tensor: Tensor) -> bool:
         and tensor.numel() > 0
         and not tensor.is_meta
     )
-
-
-def same_bits(first: Tensor, second: Tensor) -> bool:
-    bits = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[first.element_size()]
-    return first.dtype == second.dtype and torch.equal(first.view(bits), second.view(bits))

@@ -9,10 +9,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sepconv.problem_file import Shape
+from sepconv.layout import Shape
 from sepconv.request import Operands
 from sepconv.verify.candidates.candidate import Candidate
-from sepconv.verify.candidates.memory import GUARD_ELEMENTS, same_bits
+from sepconv.verify.candidates.memory import GUARD_ELEMENTS
 from sepconv.verify.candidates.space import case_of, elements_of
 from sepconv.verify.candidates.trial import Failure, Refusal, Trial
 from sepconv.verify.candidates.weights import Traces, load_weights, matchings, tensors_of
@@ -20,7 +20,7 @@ from sepconv.verify.candidates.wrong_map import WrongMap, map_wrong
 from sepconv.verify.cases import map_operands
 from sepconv.verify.gradients import libraries_off
 from sepconv.verify.oracle import Arithmetic, expect_in_parts
-from sepconv.verify.storage import GuardedTensor, Placement
+from sepconv.verify.storage import GuardedTensor, Placement, same_bits
 
 LARGE_ELEMENTS = 2**19  # beyond this a case gets fewer rounds, and its oracle runs on the device
 # A candidate may do all that nn.Conv2d or a tensor core does.

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sepconv.classify import operator_of
+from sepconv.describe import axes_of
 from sepconv.errors import ProblemFileError
-from sepconv.padding import padding_of
-from sepconv.problem import Axis
 from sepconv.problem_file import Layer, ProblemFile
 from sepconv.request import Options
 from sepconv.verify.candidates.trial import Trial
@@ -145,9 +144,7 @@ class Space:
         case = self.case_of({**knobs, "height": _ROOMY, "width": _ROOMY})
         if case is None:
             return None
-        stride, _, dilation, *_ = case.options
-        padding = padding_of(case.options, case.filter_size)
-        axes = map(Axis, (0, 0), case.filter_size, stride, dilation, padding)
+        axes = axes_of((0, 0), case.filter_size, case.options)
         height, width = (max(1, it.span() - it.padded_size) for it in axes)
         return height, width
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
-from sepconv.problem_file import Shape
+from sepconv.layout import Shape
 from sepconv.verify.candidates.wrong_map import WrongMap
 
 Check = Literal[

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from sepconv.verify.candidates.memory import GuardedAllocations, new_tensors_are_nan, same_bits
+from sepconv.verify.candidates.memory import GuardedAllocations, new_tensors_are_nan
 from sepconv.verify.candidates.run import ALLOWED, Run, integers, signed
 from sepconv.verify.candidates.trial import Failure, Refusal
 from sepconv.verify.candidates.wrong_map import WrongMap
+from sepconv.verify.storage import same_bits
 
 _REPEATS = 3
 _SCALE = 2**20  # far beyond float16, and beyond any clamp
