@@ -41,7 +41,7 @@ class ReplayedGpu:
     def start_run(self):
         return replace(Run(f"tick {next(_ticks):04}", {}, 3e12), **self.of_run)
 
-    def build(self, tasks):
+    def build(self, tasks, deadline):
         self.built += [task.title for task in tasks]
 
     def measure(self, task, run):

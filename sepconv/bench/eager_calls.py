@@ -1,7 +1,8 @@
 """pytest-benchmark cases: wall-clock time per call, Python included, as a user's loop feels it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import pytest
@@ -11,9 +12,16 @@ from torch import Tensor, nn
 
 import sepconv
 from sepconv.bench.host_times import CALLS_PER_ROUND
+from sepconv.bench.timing import synchronize
 
 CHANNELS = 64
 SHAPES = {"1x64x14x14": (1, CHANNELS, 14, 14), "32x64x112x112": (32, CHANNELS, 112, 112)}
+OPERATORS = ("depthwise", "pointwise", "separable")
+INTERFACES = ("function", "module", "module with grad", "compiled module")
+IMPLEMENTATIONS = ("sepconv", "torch")
+ROUNDS = 9
+
+_DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")  # the latter for tests
 
 
 def _module(operator: str, implementation: str) -> nn.Module:
@@ -48,28 +56,43 @@ def _function(operator: str, implementation: str, input: Tensor) -> Callable[[],
     return (ours if implementation == "sepconv" else theirs)[operator]
 
 
-@pytest.mark.parametrize("implementation", ["sepconv", "torch"])
-@pytest.mark.parametrize("interface", ["function", "module", "module with grad", "compiled module"])
-@pytest.mark.parametrize("operator", ["depthwise", "pointwise", "separable"])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_call(
-    benchmark: Any, shape: str, operator: str, interface: str, implementation: str
-) -> None:
+def _call(
+    operator: str, interface: str, implementation: str, input: Tensor
+) -> Callable[[], Tensor]:
+    if interface == "function":
+        return _function(operator, implementation, input)
+    module = _module(operator, implementation).to(input.device)
+    return partial(torch.compile(module) if interface == "compiled module" else module, input)
+
+
+@lru_cache(maxsize=1)
+def _warm_calls(shape: str, operator: str, interface: str) -> dict[str, Callable[[], Tensor]]:
+    """Both sides of a row, which all of its rounds share."""
     torch.backends.cudnn.benchmark = True
     torch.compiler.reset()
-    input = torch.randn(SHAPES[shape], device="cuda")
-    module = _module(operator, implementation).cuda()
-    call: Callable[[], Tensor] = partial(module, input)
-    if interface == "function":
-        call = _function(operator, implementation, input)
-    elif interface == "compiled module":
-        call = partial(torch.compile(module), input)
-
-    def call_often() -> None:
-        for _ in range(CALLS_PER_ROUND):
-            call()
-        torch.cuda.synchronize()
-
-    with torch.set_grad_enabled(interface == "module with grad"):
+    input = torch.randn(SHAPES[shape], device=_DEVICE)
+    calls = {it: _call(operator, interface, it, input) for it in IMPLEMENTATIONS}
+    for call in calls.values():
         assert call().shape == input.shape
-        benchmark.pedantic(call_often, rounds=15, warmup_rounds=2)
+        _repeat(call, CALLS_PER_ROUND)
+    return calls
+
+
+def _repeat(call: Callable[[], Tensor], count: int) -> None:
+    for _ in range(count):
+        call()
+    synchronize()
+
+
+# A case is one round, and the two sides take turns, so that a change of load meets them both.
+@pytest.mark.parametrize(
+    ("shape", "operator", "interface", "turn", "implementation"),
+    list(product(SHAPES, OPERATORS, INTERFACES, range(ROUNDS), IMPLEMENTATIONS)),
+)
+def test_call(
+    benchmark: Any, shape: str, operator: str, interface: str, turn: int, implementation: str
+) -> None:
+    with torch.set_grad_enabled(interface == "module with grad"):
+        call = _warm_calls(shape, operator, interface)[implementation]
+        _repeat(call, CALLS_PER_ROUND // 5)  # pytest's own work has cooled the processor's caches
+        benchmark.pedantic(_repeat, (call, CALLS_PER_ROUND), rounds=1)

@@ -20,7 +20,8 @@ from sepconv.bench.results import Row, Run
 from sepconv.bench.step import measure_step, step_plans
 from sepconv.bench.tasks import LayerTask, ModelTask, Task
 from sepconv.bench.timing import measure_bandwidth
-from sepconv.bench.workers import Failure
+from sepconv.bench.warming import warm_peers
+from sepconv.bench.workers import Failure, most_workers
 from sepconv.bench.workloads import SEED
 from sepconv.errors import UnsupportedError
 from sepconv.plan import Plan
@@ -56,13 +57,18 @@ class Gpu:
             **self._setup,
         )
 
-    def build(self, tasks: Sequence[LayerTask]) -> None:
-        """Fills the disk cache on every core, so that no measurement waits for the compiler."""
+    def build(self, tasks: Sequence[LayerTask], deadline: float) -> None:
+        """Fills the disk caches on every core, so that no measurement waits for a compiler."""
         from sepconv.runtime import nvrtc
 
         sources = {instantiation(plan) for task in tasks for plan in self._plans(task)}
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(partial(nvrtc.cubin, architecture=self._limits.architecture), sources))
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            cubins = pool.map(partial(nvrtc.cubin, architecture=self._limits.architecture), sources)
+            warm_peers(tasks, most_workers(), deadline, "cuda")
+            list(cubins)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _plans(self, task: LayerTask) -> list[Plan]:
         if task.is_step:

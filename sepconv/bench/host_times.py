@@ -7,32 +7,42 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from sepconv.bench.results import EagerCall, FirstCall
+from sepconv.bench.timing import timing_of
 
 CALLS_PER_ROUND = 50
 FIRST_CALL_WORKLOADS = ("kb82", "kb86")  # a depthwise kernel, and the slowest kind to compile
 
 
 def measure_eager_calls(run: str) -> list[EagerCall]:
-    cases = Path(__file__).with_name("eager_calls.py")
+    samples: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for benchmark in _run_cases(Path(__file__).with_name("eager_calls.py")):
+        case = benchmark["params"]
+        sides = samples[f"{case['operator']} {case['shape']}", case["interface"]]
+        sides[case["implementation"]].append(1e6 * benchmark["stats"]["median"] / CALLS_PER_ROUND)
+    rows = []
+    for key, sides in samples.items():
+        (ours, spread), (theirs, _) = timing_of(sides["sepconv"]), timing_of(sides["torch"])
+        rows.append(EagerCall(run, *key, round(ours, 1), round(theirs, 1), round(spread, 4)))
+    return rows
+
+
+def _run_cases(cases: Path) -> list[dict[str, Any]]:
+    """What pytest-benchmark records of each case."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "times.json")
-        isolated = ("-c", os.devnull, "--noconftest", "-p", "no:cacheprovider")
-        storage = (f"--benchmark-json={output}", f"--benchmark-storage={folder}")
-        _python("-m", "pytest", "-q", "--import-mode=importlib", *isolated, *storage, str(cases))
-        benchmarks = json.loads(output.read_bytes())["benchmarks"]
-    times: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
-    spreads: dict[tuple[str, str], float] = {}
-    for benchmark in benchmarks:
-        case, stats = benchmark["params"], benchmark["stats"]
-        key = f"{case['operator']} {case['shape']}", case["interface"]
-        times[key][case["implementation"]] = round(1e6 * stats["median"] / CALLS_PER_ROUND, 1)
-        if case["implementation"] == "sepconv":
-            spreads[key] = round(stats["iqr"] / stats["median"], 4)
-    return [
-        EagerCall(run, *key, us["sepconv"], us["torch"], spreads[key]) for key, us in times.items()
-    ]
+        _python(
+            *("-m", "pytest", str(cases), "-qx", "--import-mode=importlib"),
+            *("-c", os.devnull, "--noconftest", "-p", "no:cacheprovider"),
+            *("-p", "pytest_benchmark.plugin", "--benchmark-quiet"),
+            *(f"--benchmark-json={output}", f"--benchmark-storage={folder}"),
+            PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # some plugins reorder the cases
+            TORCHINDUCTOR_COMPILE_THREADS="1",  # a pool would start up while we time
+        )
+        benchmarks: list[dict[str, Any]] = json.loads(output.read_bytes())["benchmarks"]
+    return benchmarks
 
 
 def measure_first_calls(run: str) -> list[FirstCall]:

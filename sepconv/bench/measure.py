@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +24,8 @@ from sepconv.verify.cases import call_public_function
 from sepconv.verify.check import backend_of
 from sepconv.verify.oracle import Arithmetic, assert_matches_in_parts
 from sepconv.verify.storage import GUARD_ELEMENTS, GuardedOutputs
+
+Peer = Callable[[Operands], Tensor]
 
 
 def variants_for(workload: Workload, config: str) -> list[str]:
@@ -86,16 +89,22 @@ def measure_variant(inputs: Sequence[Operands], options: Options, variant: str) 
     return if_it_fits(lambda: timed(calls, check(inputs[0], options, variant)))
 
 
-def measure_peers(workload: Workload, inputs: Sequence[Operands]) -> dict[str, Measurement]:
-    options = workload.case.options
-
+def eager_peer(options: Options) -> Peer:
     def eager(operands: Operands) -> Tensor:
         return convolve_with_pytorch(operands, options)
 
-    peers: dict[str, Callable[[Operands], Tensor]] = {"eager": eager}
+    return eager
+
+
+def compiled_peer(options: Options, backend: Any = "inductor") -> Peer:
+    torch.compiler.reset()  # earlier rows would count towards the limit on recompilations
+    return torch.compile(eager_peer(options), backend=backend, dynamic=False)
+
+
+def measure_peers(workload: Workload, inputs: Sequence[Operands]) -> dict[str, Measurement]:
+    peers = {"eager": eager_peer(workload.case.options)}
     if workload.has_steps_to_fuse:
-        torch.compiler.reset()
-        peers["compile"] = torch.compile(eager, dynamic=False)
+        peers["compile"] = compiled_peer(workload.case.options)
     return {
         name: if_it_fits(partial(timed_peer, [partial(peer, it) for it in inputs]))
         for name, peer in peers.items()

@@ -20,7 +20,7 @@ import sepconv
 from sepconv.bench.measure import WRONG
 from sepconv.bench.model_layers import create_model, image_shape
 from sepconv.bench.results import FirstForward, ModelCell, ModelTime
-from sepconv.bench.timing import Timing, timing_of
+from sepconv.bench.timing import Timing, synchronize, timing_of
 from sepconv.bench.workers import OUT_OF_MEMORY, failure_of
 from sepconv.bench.workloads import CONFIGS, SEED
 from sepconv.request import Pair
@@ -164,7 +164,7 @@ class FirstForwardJob:
         )
         job = self.job
         model, input = job.model_and_input()
-        _synchronize()
+        synchronize()
 
         def measure() -> FirstForward:
             seconds = _seconds(torch.no_grad()(lambda: _in_form(model, self.form)(input)), 1)
@@ -239,11 +239,11 @@ def _interleaved(iterations: Mapping[str, _Iteration]) -> dict[str, Timing]:
 
 
 def _seconds(iteration: Callable[[], object], count: int) -> float:
-    _synchronize()
+    synchronize()
     start = time.perf_counter()
     for _ in range(count):
         iteration()
-    _synchronize()
+    synchronize()
     return (time.perf_counter() - start) / count
 
 
@@ -258,12 +258,7 @@ def _device_ms(iteration: _Iteration, wall_seconds: float) -> float:
     return float(start.elapsed_time(end))
 
 
-def _synchronize() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
 def _release_memory() -> None:
     """The other workers share the GPU."""
-    _synchronize()
+    synchronize()
     torch.cuda.empty_cache()

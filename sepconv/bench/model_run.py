@@ -1,16 +1,13 @@
 """Which whole models are measured, and in how many processes."""
 
 import itertools
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import torch
-
 from sepconv.bench.model_jobs import FORMS, FirstForwardJob, ModelJob
 from sepconv.bench.results import FirstForward, ModelCell
-from sepconv.bench.workers import Failure, run_jobs
+from sepconv.bench.workers import Failure, most_workers, run_jobs
 from sepconv.request import Pair
 
 MODELS = (
@@ -23,7 +20,6 @@ MODELS = (
 CONFIGS = ("float32/nchw", "bfloat16/nhwc")
 BATCHES = (1, 64)
 FIRST_FORWARD_MODEL = "mobilenetv2_100"
-_WORKER_BYTES = 4 * 2**30  # of GPU memory, on average
 
 
 def model_jobs(
@@ -53,7 +49,7 @@ def measure_models(
     jobs: Sequence[ModelJob], run: str, workers: int | None, deadline: float
 ) -> Iterator[tuple[ModelJob, ModelCell | Failure]]:
     given = {replace(job, run=run): job for job in jobs}
-    for job, result in run_jobs(list(given), workers or _most_workers(), deadline):
+    for job, result in run_jobs(list(given), workers or most_workers(), deadline):
         yield given[job], result
 
 
@@ -64,8 +60,3 @@ def measure_first_forwards(
         given = {replace(it, job=replace(it.job, run=run), cache=cache): it for it in jobs}
         for job, result in run_jobs(list(given), len(given), deadline):
             yield given[job], result
-
-
-def _most_workers() -> int:
-    free, _ = torch.cuda.mem_get_info()
-    return max(1, min(os.cpu_count() or 1, free // _WORKER_BYTES))

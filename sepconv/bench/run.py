@@ -120,7 +120,7 @@ class _Share:
     def measure_layers(self, tasks: Sequence[LayerTask]) -> None:
         if tasks:
             self._progress.say(f"Building the kernels for {counted(len(tasks), 'row')}")
-            self._gpu.build(tasks)
+            self._gpu.build(tasks, self._deadline)
         for task in tasks:
             self._measure(task)
 

@@ -23,6 +23,8 @@ class Failure(NamedTuple):
 OUT_OF_MEMORY, OUT_OF_TIME = Failure("out of memory"), Failure("out of time")
 AnyJob = TypeVar("AnyJob", bound=Job)
 _LONGEST_WAIT = 86_400  # seconds; poll() overflows on far larger ones
+_EXIT_SECONDS = 5
+_WORKER_BYTES = 4 * 2**30  # of GPU memory, on average
 
 
 def failure_of(error: Exception) -> Failure:
@@ -30,6 +32,11 @@ def failure_of(error: Exception) -> Failure:
     if "out of memory" in str(error):
         return OUT_OF_MEMORY
     return Failure(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+
+
+def most_workers() -> int:
+    free, _ = torch.cuda.mem_get_info()
+    return max(1, min(os.cpu_count() or 1, free // _WORKER_BYTES))
 
 
 def run_jobs(jobs: Sequence[AnyJob], count: int, deadline: float) -> Iterator[tuple[AnyJob, Any]]:
@@ -49,6 +56,11 @@ def run_jobs(jobs: Sequence[AnyJob], count: int, deadline: float) -> Iterator[tu
                     starved.append(job)
                 else:
                     yield job, result
+        # Python warns of the semaphores that a killed process leaves, so they may end themselves.
+        for worker in workers:
+            worker.hang_up()
+        for worker in workers:
+            worker.stop(_EXIT_SECONDS)
     finally:
         for worker in workers:
             worker.stop()
@@ -100,8 +112,13 @@ class _Worker:
             self.stop()
         return reply
 
-    def stop(self) -> None:
+    def hang_up(self) -> None:
         if self._process is not None:
+            self._pipe.close()
+
+    def stop(self, patience: float = 0) -> None:
+        if self._process is not None:
+            self._process.join(patience)
             self._process.kill()
             self._process.join()
             self._pipe.close()
