@@ -17,7 +17,7 @@ from sepconv.recording import Call, record
 
 operator_shortcut.install()
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 
 __all__ = [
     "BuildError",
