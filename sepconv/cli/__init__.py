@@ -13,7 +13,7 @@ from sepconv.tuning.table import TableError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 for a wrong result or a regression, 2 if the command failed."""
-    arguments = _parser().parse_args(argv)
+    arguments = command_parser().parse_args(argv)
     try:
         status: int = arguments.run(arguments)
     except WorkloadError as error:
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+def command_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sepconv")
     commands = parser.add_subparsers(dest="command", required=True)
     for module in (bench, report, compare, verify, export, tune, info):
