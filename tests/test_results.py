@@ -73,3 +73,11 @@ def test_merging_keeps_the_later_row_and_keeps_models_apart(tmp_path):
     merged = load_results(folder / "some-gpu.json").cells
     assert [(it.name, it.auto.us) for it in merged] == [("a", 1), ("b", 2), ("c", 2)]
     assert load_results(folder / "other-gpu.json") == sources["other.json"]
+
+
+def test_merging_a_run_again_once_it_is_complete_marks_it_so(tmp_path):
+    source, folder = tmp_path / "theirs.json", tmp_path / "reports"
+    for unfinished, expected in (("work", "work"), (None, None), ("work", None)):
+        results(cell("a", 1.0), unfinished=unfinished).save(source)
+        assert main(["report", "--reports", str(folder), "--merge", str(source)]) == 0
+        assert load_results(folder / "some-gpu.json").runs["then"].unfinished == expected

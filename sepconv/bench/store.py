@@ -65,6 +65,10 @@ def merge_files(folder: Path, sources: Sequence[Path]) -> list[tuple[Path, int]]
                 for name, row in other.rows()
                 if other.runs[row.run].started > times.get((name, row.key), "")
             )
+            # A run that was taken in half done may have been completed since.
+            for key in results.runs.keys() & other.runs.keys():
+                if not other.runs[key].unfinished:
+                    results.runs[key] = replace(results.runs[key], unfinished=None)
         counts.append((source, taken))
     return counts
 
