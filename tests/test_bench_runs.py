@@ -189,3 +189,29 @@ def test_a_damaged_results_file_stops_the_run_before_it_measures(bench, tmp_path
     gpu = ReplayedGpu()
     assert bench(THREE, gpu) == 2 and not gpu.measured
     assert (tmp_path / "some-gpu.json").read_text() == "{"
+
+
+def test_a_measurement_that_fails_does_not_end_the_run(bench, stored, capsys):
+    def fails(row):
+        raise RuntimeError("canUse32BitIndexMath")
+
+    assert bench(THREE, ReplayedGpu(change=for_row("kb83", fails))) == 2
+    assert [it.name for it in stored().cells] == ["kb82", "kb86"]
+    assert "kb83 float32/nchw: not measured: RuntimeError: canUse32" in capsys.readouterr().out
+
+
+def test_an_error_that_spoils_the_gpu_leaves_the_run_to_be_resumed(bench, monkeypatch):
+    def faults(*_):
+        raise RuntimeError("an illegal memory access")
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="illegal"):
+        patch.setattr("sepconv.bench.run.synchronize", faults)
+        bench(THREE, ReplayedGpu(change=for_row("kb83", faults)))
+    resumed = ReplayedGpu()
+    assert bench(THREE, resumed) == 0 and resumed.measured == TITLES[1:]
+
+
+def test_a_report_that_cannot_be_written_does_not_hide_a_wrong_result(bench, tmp_path, capsys):
+    (tmp_path / "coverage.json").write_text("{}")
+    assert bench(THREE) == 2 and "coverage.json is not a sepconv" in capsys.readouterr().err
+    assert bench(THREE, ReplayedGpu(change=with_auto(Measurement(failure="wrong result")))) == 1

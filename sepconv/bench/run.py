@@ -2,6 +2,7 @@
 
 import math
 import time
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +26,8 @@ from sepconv.bench.results import (
 )
 from sepconv.bench.tasks import LayerTask, ModelTask, Task
 from sepconv.bench.team import Team
-from sepconv.bench.workers import OUT_OF_TIME, Failure
+from sepconv.bench.timing import synchronize
+from sepconv.bench.workers import OUT_OF_TIME, Failure, failure_of
 
 
 @dataclass(frozen=True)
@@ -135,8 +137,15 @@ class _Share:
                 self._record(task, result)
 
     def _measure(self, task: Task) -> None:
-        is_late = time.monotonic() >= self._deadline
-        self._record(task, OUT_OF_TIME if is_late else self._gpu.measure(task, self._run))
+        result: list[Row] | Failure
+        try:
+            is_late = time.monotonic() >= self._deadline
+            result = OUT_OF_TIME if is_late else self._gpu.measure(task, self._run)
+        except Exception as error:
+            synchronize()  # this ends the run if the error has spoiled the process's GPU context
+            traceback.print_exc()
+            result = failure_of(error)
+        self._record(task, result)
 
     def _record(self, task: Task, result: list[Row] | Failure) -> None:
         if result == OUT_OF_TIME:

@@ -3,10 +3,12 @@
 import argparse
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 
 from sepconv.bench.emulated import check_on_emulator
 from sepconv.bench.gpu import open_gpu
 from sepconv.bench.markdown import counted
+from sepconv.bench.results import ResultsError
 from sepconv.bench.run import Outcome, Settings, run_tasks
 from sepconv.bench.tasks import LayerTask, Task
 from sepconv.bench.team import Team, TeamError, joining
@@ -66,8 +68,8 @@ def _bench(arguments: argparse.Namespace) -> int:
     # When any process fails, torchrun ends the others, so only the leader gives the status.
     if not team.leads:
         return 0
-    write_reports(arguments.reports)
-    return _conclude(outcome)
+    status = _try_reports(arguments.reports)
+    return _conclude(outcome) or status
 
 
 def _check_only(tasks: Sequence[Task], team: Team, arguments: argparse.Namespace) -> int:
@@ -77,9 +79,18 @@ def _check_only(tasks: Sequence[Task], team: Team, arguments: argparse.Namespace
     wrong = sum(team.gather(check_on_emulator(layers)))
     if not team.leads:
         return 0
-    write_reports(arguments.reports)
+    status = _try_reports(arguments.reports)
     print("There is no GPU, so nothing was timed.")
-    return status_of(wrong)
+    return status_of(wrong) or status
+
+
+def _try_reports(folder: Path) -> int:
+    """A report that cannot be written must not hide what the run found."""
+    try:
+        write_reports(folder)
+    except (ResultsError, OSError) as error:
+        return fail(str(error))
+    return 0
 
 
 def _conclude(outcome: Outcome) -> int:
