@@ -2,7 +2,7 @@
 
 import pytest
 
-from sepconv.bench.report import load_folder
+from sepconv.bench.store import load_folder
 from sepconv.bench.team import own_gpu
 
 pytestmark = pytest.mark.xdist_group("bench_team")

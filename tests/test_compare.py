@@ -76,3 +76,32 @@ def test_every_part_of_the_committed_results_is_compared(compare):
 def test_files_with_nothing_in_common_do_not_pass(compare):
     status, output = compare(results(cell("a", 1.0)), results(cell("b", 1.0)))
     assert status == 2 and "no row in common" in output
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"), [("bias", "slower"), (None, "slower"), ("bias, relu", "another layer")]
+)
+def test_a_layer_with_other_options_is_no_regression(compare, options, verdict):
+    other = cell("b", 1.0)
+    old = results(cell("a", 100.0, options="bias"), other)
+    new = results(again(Measurement(200.0), options=options), other)
+    assert compare(old, new)[1].startswith(verdict)
+
+
+def test_folders_with_several_gpus_are_compared_by_gpu(tmp_path, capsys):
+    def run(old, new):
+        return main(["compare", str(tmp_path / old), str(tmp_path / new)]), capsys.readouterr()
+
+    for gpu, us in (("A", 200.0), ("B", 50.0)):
+        results(cell("a", 100.0), gpu=gpu).save(tmp_path / "old" / f"{gpu}.json")
+        results(again(Measurement(us)), gpu=gpu).save(tmp_path / "new" / f"{gpu}.json")
+    status, output = run("old", "new")
+    assert status == 1 and "On A\nslower" in output.out and "On B\nfaster" in output.out
+    assert run("old", "new/B.json")[0] == 0
+
+    results(cell("a", 1.0), gpu="C").save(tmp_path / "c.json")
+    status, output = run("old", "c.json")
+    assert status == 2 and "no GPU in common" in output.err
+    results(cell("a", 1.0), gpu="A").save(tmp_path / "old" / "copy.json")
+    status, output = run("old", "new")
+    assert status == 2 and "several files for one GPU" in output.err

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sepconv.bench.report import load_folder, pages_of, render
+from sepconv.bench.report import pages_of, render
 from sepconv.bench.report.chart_data import charts_of
 from sepconv.bench.report.drawing import draw
 from sepconv.bench.report.hardware import COMPILED_FOR
@@ -19,6 +19,7 @@ from sepconv.bench.results import (
     Work,
     flags_of,
 )
+from sepconv.bench.store import load_folder
 from sepconv.cli import main
 from tests.replay import REPORTS, cell, results
 from tests.test_compile import SHARED
@@ -76,8 +77,9 @@ def test_the_best_layout_is_that_of_the_same_layer_and_type():
     report = render(results(cell("a", 100.0), nhwc))
     assert "| a | 1x1 | 10.0 | 200 | 100 | **2.00x** | 0.50x |" in report
     assert "best layout | 1 of 2, at worst **0.50x**" in report
-    for other in (replace(nhwc, layer="3x3"), replace(nhwc, config="float16/nhwc")):
-        assert "| 200 | 100 | **2.00x** | - |" in render(results(cell("a", 100.0), other))
+    for change in ({"layer": "3x3"}, {"options": "relu"}, {"config": "float16/nhwc"}):
+        stored = results(cell("a", 100.0, options=""), replace(nhwc, **change))
+        assert "| 200 | 100 | **2.00x** | - |" in render(stored)
 
 
 def test_the_advice_compares_variants_on_the_same_layers():

@@ -84,6 +84,7 @@ def test_another_encoding_is_named(read, encoding):
             "multiplier = true",
             "'multiplier' must be a positive integer, but is true",
         ),
+        ("[2, 6, 9, 11]", "[2, 6, 1, 2_000_000_000]", "no number may exceed 1073741824"),
         ("[2, 6, 9, 11]", "[6, 9, 11]", "'input' must be [batch, channels, height, width]"),
         ('"gelu"', '["gelu"]', "'activation' must be one of relu,"),
         ('"Größe"', '"a\\u001b[2J"', "workload 1 ('a\\x1b[2J'): 'name' must be one line of text"),
@@ -108,6 +109,20 @@ def test_a_mistake_names_the_entry_and_the_field(read, right, wrong, message):
 def test_a_name_may_hold_joiners_and_special_spaces(read):
     name = "stage\u00a01 \U0001f468\u200d\U0001f3a8"
     assert read(FILE.replace("Größe", name))[0].name == name
+
+
+def test_a_blank_name_counts_as_none(read):
+    assert read(FILE.replace("Größe", " "))[0].name == "mine_1"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    ["stride = [1, 2]", "dilation = [1, 2]", "padding = 1", "bias = true", 'activation = "relu"'],
+)
+def test_an_edited_entry_is_stored_as_another_layer(read, edit):
+    entry = '[[workload]]\noperator = "depthwise"\ninput = [1, 2, 9, 9]\nkernel_size = 3\n'
+    (old,), (new,) = read(entry), read(entry + edit)
+    assert (old.layer, old.options) != (new.layer, new.options)
 
 
 def test_the_example_in_the_docs_is_read(read):

@@ -13,6 +13,7 @@ from sepconv.bench.results import (
     ModelCell,
     Results,
     Row,
+    flags_of,
     is_wrong,
 )
 
@@ -55,7 +56,7 @@ class Time(NamedTuple):
     flags: tuple[str, ...] = ()
     is_ours: bool = True
     run: str = ""
-    layer: str = ""
+    cell: Cell | None = None  # if it is a layer's time
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,15 @@ class Change:
         return any(it.is_ours for it in (self.old, self.new) if it)
 
     @property
+    def is_of_one_layer(self) -> bool:
+        old, new = (it.cell if it else None for it in (self.old, self.new))
+        return old is None or new is None or old.has_layer_of(new)
+
+    @property
     def ratio(self) -> float | None:
         """The new time over the old, if they are two measurements of one thing."""
         old, new = self.old, self.new
-        if not (old and new and old.value and new.value) or old == new or old.layer != new.layer:
+        if not (old and new and old.value and new.value) or old == new or not self.is_of_one_layer:
             return None
         return new.value / old.value
 
@@ -89,7 +95,7 @@ class Change:
             return Verdict.BROKEN
         if old is None:
             return Verdict.ONLY_NEW
-        if old.layer != new.layer:
+        if not self.is_of_one_layer:
             return Verdict.OTHER_LAYER
         if (ratio := self.ratio) is None:
             return Verdict.BROKEN if old.value else Verdict.UNTIMED
@@ -133,9 +139,9 @@ def _times(row: Row) -> Iterator[tuple[str, Time]]:
     if isinstance(row, Cell):
         for name, it in row.measurements.items():
             time = Time(it.us, it.spread, it.failure, tuple(it.conditions.flags))
-            yield name, time._replace(is_ours=name in row.variants, layer=row.layer)
+            yield name, time._replace(is_ours=name in row.variants, cell=row)
         return
-    flags = tuple(row.conditions.flags)
+    flags = tuple(flags_of(row))
     if isinstance(row, ModelCell):
         for name, form in row.forms.items():
             yield name, Time(form.ms, form.spread, form.failure, flags, name != "plain")

@@ -67,7 +67,7 @@ def blank_cell(
     problem = workload.problem(config, limits.has_tensor_cores)
     us = round(floor(problem, run.bandwidth, limits.architecture), 2)
     names = workload.group, workload.name, config, workload.layer
-    return Cell(run.key, *names, us, {}, {}, Work.of(problem)), problem
+    return Cell(run.key, *names, us, {}, {}, Work.of(problem), workload.options), problem
 
 
 def measure_cell(workload: Workload, config: str, run: Run) -> Cell:

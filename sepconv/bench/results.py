@@ -109,6 +109,7 @@ class Cell:
     peers: dict[str, Measurement]
     variants: dict[str, Measurement]
     work: Work | None = None
+    options: str | None = None  # what `layer` leaves out
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -125,6 +126,11 @@ class Cell:
     @property
     def measurements(self) -> dict[str, Measurement]:
         return self.peers | self.variants
+
+    def has_layer_of(self, other: "Cell") -> bool:
+        """A name does not tell, since a workload file may have been edited."""
+        options = {self.options, other.options} - {None}
+        return self.layer == other.layer and len(options) < 2
 
 
 @dataclass(frozen=True)

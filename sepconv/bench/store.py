@@ -20,6 +20,11 @@ from sepconv.bench.results import (
 from sepconv.locking import locked
 
 
+def load_folder(folder: Path) -> dict[str, Results]:
+    """By the stem of each file, which also names its page and its charts."""
+    return {source.stem: load_results(source) for source in sorted(folder.glob("*.json"))}
+
+
 def stored_results(folder: Path, gpu: str) -> Results:
     path = results_path(folder, gpu)
     return load_results(path) if path.exists() else Results(gpu)
@@ -47,7 +52,7 @@ def add_row(results: Results, table: str, row: Row, run: Run) -> bool:
 
 
 def _is_starved_repeat(new: Row, old: Row) -> bool:
-    if not (isinstance(new, Cell) and isinstance(old, Cell)) or new.layer != old.layer:
+    if not (isinstance(new, Cell) and isinstance(old, Cell)) or not new.has_layer_of(old):
         return False
     starved, was_starved = (OUT_OF_MEMORY in it.measurements.values() for it in (new, old))
     return starved and not was_starved and not any(map(is_wrong, failures_of(new)))

@@ -42,6 +42,12 @@ def _is_sides(value: Any) -> bool:
     return type(value) is list and len(value) == 2 and all(_are_counts(it, 2, 0) for it in value)
 
 
+def _is_too_large(value: Any) -> bool:
+    if type(value) is list:
+        return any(map(_is_too_large, value))
+    return type(value) is int and value > MAX_AXIS
+
+
 def _is_line(value: Any) -> bool:
     """Names are printed, so they may hold no control characters."""
     return type(value) is str and all(unicodedata.category(letter) != "Cc" for letter in value)
@@ -95,7 +101,7 @@ def read_workload_file(path: Path) -> list[Workload]:
 
     workloads: dict[str, Workload] = {}
     for number, entry in enumerate(entries, 1):
-        name = entry.get("name") or f"{path.stem}_{number}"
+        name = str(entry.get("name", "")).strip() or f"{path.stem}_{number}"
         try:
             _check_fields(entry)
             if name in workloads:
@@ -114,7 +120,8 @@ def _check_fields(entry: dict[str, Any]) -> None:
             raise WorkloadError(f"{key!r} is not a field; choose from {', '.join(_FIELDS)}")
         if not _FIELDS[key].accepts(value):
             shown = json.dumps(value, default=str)
-            raise WorkloadError(f"{key!r} must be {_FIELDS[key].wanted}, but is {shown}")
+            limit = f"; no number may exceed {MAX_AXIS}" * _is_too_large(value)
+            raise WorkloadError(f"{key!r} must be {_FIELDS[key].wanted}, but is {shown}{limit}")
     for key, field in _FIELDS.items():
         applies = key == "operator" or entry["operator"] in field.operators
         if key in entry and not applies:

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -108,12 +108,23 @@ class Workload:
     def layer(self) -> str:
         """Such as '64x96x112x112 3x3 s2 to 24'."""
         case = self.case
-        words = ["x".join(map(str, case.input_shape)), "x".join(map(str, case.filter_size))]
-        steps = {"s": case.options.stride[0], "d": case.options.dilation[0], "m": case.multiplier}
-        words += [f"{letter}{step}" for letter, step in steps.items() if step > 1]
+        words = [_crossed(case.input_shape), _crossed(case.filter_size)]
+        steps = {"s": case.options.stride, "d": case.options.dilation, "m": (case.multiplier,)}
+        words += [key + _crossed(dict.fromkeys(it)) for key, it in steps.items() if max(it) > 1]
         if case.operator != "depthwise":
             words.append(f"to {case.out_channels}")
         return " ".join(words)
+
+    @property
+    def options(self) -> str:
+        """Such as 'padding (1, 1), depthwise_bias, depthwise relu6'."""
+        options = self.case.options
+        words = [f"padding {options.padding}", *sorted(self.case.extras & {*self.case.shapes()})]
+        stages = {
+            "depthwise": options.depthwise_activation,
+            "pointwise": options.pointwise_activation,
+        }
+        return ", ".join(words + [f"{stage} {name}" for stage, name in stages.items() if name])
 
     @property
     def has_steps_to_fuse(self) -> bool:
@@ -121,6 +132,10 @@ class Workload:
         case = self.case
         has_pointwise_bias = "pointwise_bias" in case.shapes()
         return case.operator == "separable" or has_pointwise_bias or any(case.options[3:])
+
+
+def _crossed(sizes: Iterable[int]) -> str:
+    return "x".join(map(str, sizes))
 
 
 def select_workloads(patterns: Sequence[str]) -> list[Workload]:

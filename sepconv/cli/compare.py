@@ -10,6 +10,7 @@ from sepconv.bench.compare import AGREEMENT, Change, Time, Verdict, compare
 from sepconv.bench.markdown import MISSING, counted, one_line
 from sepconv.bench.report.figures import grouped
 from sepconv.bench.results import Results, ResultsError, load_results
+from sepconv.bench.store import load_folder
 from sepconv.cli.command import Commands, add_command, fail
 
 _QUIET = (Verdict.CLOSE, Verdict.SAME, Verdict.UNTIMED, Verdict.ONLY_OLD, Verdict.ONLY_NEW)
@@ -25,7 +26,7 @@ def add_to(commands: Commands) -> None:
     )
     for name in ("old", "new"):
         command.add_argument(
-            name, type=Path, metavar=name.upper(), help="a results file, or a folder with one"
+            name, type=Path, metavar=name.upper(), help="a results file, or a folder of them"
         )
     command.add_argument(
         "--tolerance",
@@ -38,31 +39,52 @@ def add_to(commands: Commands) -> None:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    old, new = _read(arguments.old), _read(arguments.new)
-    changes = compare(old, new, arguments.tolerance)
-    if not any(it.old and it.new and it.verdict != Verdict.OTHER_LAYER for it in changes):
+    compared = [
+        (old.gpu, new.gpu, compare(old, new, arguments.tolerance))
+        for old, new in _pairs(arguments.old, arguments.new)
+    ]
+    every = [change for *_, changes in compared for change in changes]
+    if not any(it.old and it.new and it.verdict != Verdict.OTHER_LAYER for it in every):
         return fail(f"{arguments.old} and {arguments.new} have no row in common")
-    ours = [it for it in changes if it.is_ours]
-    for change in ours:
-        if not (arguments.changed and change.verdict in _QUIET):
-            print(_line(change))
-
-    print()
-    if old.gpu != new.gpu:
-        print(one_line(f"These are different GPUs: {old.gpu} and {new.gpu}."))
-    counts = Counter(it.verdict for it in ours)
-    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]))
-    _print_agreement(changes)
-    regressions = sum(it.is_regression for it in changes)
+    for number, (old_gpu, new_gpu, changes) in enumerate(compared):
+        if len(compared) > 1:
+            print("\n" * bool(number) + f"On {one_line(new_gpu)}")
+        _print_changes(changes, arguments.changed)
+        if old_gpu != new_gpu:
+            print(one_line(f"These are different GPUs: {old_gpu} and {new_gpu}."))
+    regressions = sum(it.is_regression for it in every)
     return fail(counted(regressions, "regression"), 1) if regressions else 0
 
 
-def _read(path: Path) -> Results:
-    files = sorted(path.glob("*.json")) if path.is_dir() else [path]
-    if len(files) != 1:
-        names = "".join(f"\n  {it}" for it in files)
-        raise ResultsError(f"{path} holds {len(files)} results files; name one file{names}")
-    return load_results(files[0])
+def _pairs(old_path: Path, new_path: Path) -> list[tuple[Results, Results]]:
+    """Where there is a choice, each GPU model is compared with itself."""
+    old, new = _by_gpu(old_path), _by_gpu(new_path)
+    if len(old) == len(new) == 1:
+        return list(zip(old.values(), new.values(), strict=True))
+    if not (common := [gpu for gpu in old if gpu in new]):
+        raise ResultsError(f"{old_path} and {new_path} have no GPU in common; name two files")
+    return [(old[gpu], new[gpu]) for gpu in common]
+
+
+def _by_gpu(path: Path) -> dict[str, Results]:
+    found = list(load_folder(path).values()) if path.is_dir() else [load_results(path)]
+    if not found:
+        raise ResultsError(f"{path} holds no results file")
+    if len(by_gpu := {it.gpu: it for it in found}) < len(found):
+        raise ResultsError(f"{path} holds several files for one GPU; name one of them")
+    return by_gpu
+
+
+def _print_changes(changes: Sequence[Change], only_changed: bool) -> None:
+    ours = [it for it in changes if it.is_ours]
+    for change in ours:
+        if not (only_changed and change.verdict in _QUIET):
+            print(_line(change))
+
+    print()
+    counts = Counter(it.verdict for it in ours)
+    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]))
+    _print_agreement(changes)
 
 
 def _line(change: Change) -> str:

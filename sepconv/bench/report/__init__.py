@@ -5,16 +5,10 @@ from pathlib import Path
 from sepconv.bench.report.chart_data import Chart, charts_of
 from sepconv.bench.report.gpu_page import render
 from sepconv.bench.report.overview import MARK, render_overview
-from sepconv.bench.results import Results, ResultsError, load_results
-
-__all__ = ["load_folder", "pages_of", "rebuild_reports", "render"]
+from sepconv.bench.results import Results, ResultsError
+from sepconv.bench.store import load_folder
 
 OVERVIEW = "README.md"
-
-
-def load_folder(folder: Path) -> dict[str, Results]:
-    """By the stem of each file, which also names its page and its charts."""
-    return {source.stem: load_results(source) for source in sorted(folder.glob("*.json"))}
 
 
 def pages_of(gpus: dict[str, Results]) -> dict[str, str]:

@@ -73,12 +73,13 @@ def layers_of(cells: Sequence[Cell]) -> list[Layer]:
         return configs.get(cell.config, len(configs)), built_in, cell.group
 
     def in_any_layout(cell: Cell) -> tuple[str, ...]:
-        return cell.group, cell.name, cell.layer, cell.config.partition("/")[0]
+        return cell.group, cell.name, cell.config.partition("/")[0]
 
     layouts = grouped((it for it in cells if it.peer_us), in_any_layout)
 
     def best_layout_us(cell: Cell) -> float | None:
-        times = [it.peer_us or 0 for it in layouts.get(in_any_layout(cell), [])]
+        alike = layouts.get(in_any_layout(cell), [])
+        times = [it.peer_us or 0 for it in alike if it.has_layer_of(cell)]
         return min(times) if len(times) > 1 else None
 
     return [Layer(it, best_layout_us(it), _work(it)) for it in sorted(cells, key=place)]
