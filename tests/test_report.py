@@ -160,3 +160,14 @@ def test_without_matplotlib_the_pages_are_still_written(tmp_path, capsys, monkey
     results(cell("a", 1.0)).save(tmp_path / "gpu.json")
     assert main(["report", "--reports", str(tmp_path)]) == 2
     assert (tmp_path / "gpu.md").exists() and "need matplotlib" in capsys.readouterr().err
+
+
+def test_the_first_screen_shows_that_one_gpu_has_less_measured():
+    full = results(cell("a", 100.0), cell("a", 50.0, config="float32/nhwc"), gpu="Full")
+    full.eager_calls = [EagerCall("then", "layer", "module", 1, 1)]
+    partial = results(cell("a", 100.0), gpu="Partial")
+    page = overview(full, partial)
+    assert "| Full, forward | **2.8x** (2.8x) | 2 in 2 configs |" in page
+    assert "| Partial, forward | **2.0x** | 1 in 1 config |" in page
+    assert "| Calls from Python | none of 1 | not measured |" in page
+    assert "Layers, against PyTorch's best layout" not in overview(partial)

@@ -102,6 +102,12 @@ def best_variant(layers: Sequence[Layer]) -> str | None:
     return max((name for name in means if name != "auto"), key=means.__getitem__, default=None)
 
 
+def over_best_layout(layers: Sequence[Layer]) -> float | None:
+    """The mean, if all are known: one of fewer layers would not compare with its neighbours."""
+    values = [it.over_best_layout for it in layers]
+    return mean(values) if all(values) else None
+
+
 def by_kind(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
     return {kind: some for kind, some in grouped(layers, lambda it: it.kind).items() if kind}
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from sepconv.bench.markdown import LEVEL, MISSING, counted, inert, table
+from sepconv.bench.markdown import LEVEL, MISSING, bold, counted, inert, ratio, table
 from sepconv.bench.report.figures import (
     AUTO_SLACK,
     Layer,
@@ -11,6 +11,7 @@ from sepconv.bench.report.figures import (
     grouped,
     layers_of,
     mean,
+    over_best_layout,
     quotient,
 )
 from sepconv.bench.report.models import our_forms
@@ -26,7 +27,10 @@ def headlines(gpus: Sequence[Results]) -> list[str]:
 
     blocks = _gains(gpus)
     if models := bullets(_model_gains):
-        blocks += ["Whole models, over the plain model in the same mode:", models]
+        blocks += [
+            "Whole models, as geometric means over the plain model in the same mode:",
+            models,
+        ]
     blocks += _losses(gpus)
     if failures := bullets(_failures):
         blocks.append(failures)
@@ -36,36 +40,42 @@ def headlines(gpus: Sequence[Results]) -> list[str]:
 
 
 def _gains(gpus: Sequence[Results]) -> list[str]:
-    def speed_up(layers: Sequence[Layer]) -> str:
-        best = [it.over_best_layout for it in layers]
-        brackets = f" ({mean(best):.1f}x)" if all(best) else ""
-        return f"**{mean(it.speed_up for it in layers):.1f}x**{brackets}"
-
-    rows = []
-    for results in gpus:
-        for title, cells in (("forward", results.cells), ("training step", results.steps)):
-            timed = (it for it in layers_of(cells) if it.speed_up)
-            if by_group := grouped(timed, lambda it: it.cell.group):
-                rows.append((f"{inert(results.gpu)}, {title}", by_group))
-    groups = dict.fromkeys(name for _, by_group in rows for name in by_group)
-    lines = (
-        [title, *(speed_up(by_group[it]) if it in by_group else MISSING for it in groups)]
-        for title, by_group in rows
-    )
+    rows = [
+        (f"{inert(results.gpu)}, {title}", timed)
+        for results in gpus
+        for title, cells in (("forward", results.cells), ("training step", results.steps))
+        if (timed := [it for it in layers_of(cells) if it.speed_up])
+    ]
     if not rows:
         return []
-    return [
-        "**How much faster** than PyTorch, as geometric means over layers, types and layouts. Its "
-        "forward pass is eager or compiled, whichever is faster, and its step is eager. In "
-        "brackets, it may also pick its better layout.",
-        table(["Layers", *(inert(_GROUP_TITLES.get(it, it)) for it in groups)], lines),
-    ]
+    groups = dict.fromkeys(it.cell.group for _, timed in rows for it in timed)
+
+    def speed_up(layers: Sequence[Layer]) -> str:
+        if not layers:
+            return MISSING
+        best = over_best_layout(layers)
+        return f"**{mean(it.speed_up for it in layers):.1f}x**" + (
+            f" ({best:.1f}x)" if best else ""
+        )
+
+    def line(title: str, layers: Sequence[Layer]) -> list[str]:
+        configs = counted(len({it.cell.config for it in layers}), "config")
+        means = (speed_up([it for it in layers if it.cell.group == name]) for name in groups)
+        return [title, *means, f"{len(layers)} in {configs}"]
+
+    text = (
+        "**How much faster** than PyTorch, as geometric means over layers and configs (types and "
+        "layouts). Its forward pass is eager or compiled, whichever is faster, and its step is "
+        "eager. Where both layouts were timed, the figure in brackets lets it pick its better one."
+    )
+    header = ["Layers", *(inert(_GROUP_TITLES.get(it, it)) for it in groups), "Rows"]
+    return [text, table(header, (line(*row) for row in rows))]
 
 
 def _model_gains(results: Results) -> str:
     forms = grouped((it for it in our_forms(results) if it.speed_up), lambda it: it.use)
     return ", ".join(
-        f"{use} **{mean(it.speed_up for it in of):.1f}x**" for use, of in forms.items()
+        f"{use} {bold(ratio(mean(it.speed_up for it in of)))}" for use, of in forms.items()
     )
 
 
@@ -73,12 +83,14 @@ def _losses(gpus: Sequence[Results]) -> list[str]:
     def behind(cases: Sequence[_Case]) -> str:
         timed = sorted((value, what) for value, what in cases if value)
         if not (count := sum(value < LEVEL for value, _ in timed)):
-            return f"none of {len(timed)}" if timed else MISSING
+            return f"none of {len(timed)}" if timed else "not measured"
         worst, what = timed[0]
         return f"{count} of {len(timed)}, at worst **{worst:.2f}x** ({inert(what)})"
 
     columns = [_cases_by_area(it) for it in gpus]
-    areas = dict.fromkeys(area for it in columns for area, cases in it.items() if cases)
+    areas = dict.fromkeys(
+        area for it in columns for area, cases in it.items() if any(value for value, _ in cases)
+    )
     rows = [[area, *(behind(it.get(area, [])) for it in columns)] for area in areas]
     header = [f"Rows more than {1 - LEVEL:.0%} behind", *(inert(it.gpu) for it in gpus)]
     return ["**Where we lose.**", table(header, rows)] if rows else []
@@ -122,9 +134,10 @@ def _advice(results: Results) -> str:
     close = sum(lag <= AUTO_SLACK for lag in lags)
     text = (
         f"`auto` is within {AUTO_SLACK:.0%} of our best variant in {close} of "
-        f"{counted(len(lags), 'row')}, and hands all or part of "
-        f"{sum(it.is_handed_over for it in layers) or 'none'} to PyTorch."
+        f"{counted(len(lags), 'row')}."
     )
+    if handed_over := sum(it.is_handed_over for it in layers):
+        text += f" PyTorch ran all or part of {counted(handed_over, 'row')}."
     winners = grouped(_best_variants(layers), lambda it: it[0])
     parts = [f"`{name}` for {' and '.join(it[1] for it in of)}" for name, of in winners.items()]
     return f"{text} The best to force: {'; '.join(parts)}." if parts else text

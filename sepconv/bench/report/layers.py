@@ -21,6 +21,7 @@ from sepconv.bench.report.figures import (
     grouped,
     mean,
     others_in,
+    over_best_layout,
     variant_speed_ups,
 )
 from sepconv.bench.report.runs import run_of
@@ -43,11 +44,9 @@ def summary(layers: Sequence[Layer]) -> str:
         timed = [it for it in group if it.cell.config == config and it.speed_up]
         if not timed:
             return MISSING
-        best = [it.over_best_layout for it in timed]
         return (
             f"**{ratio(mean(it.speed_up for it in timed))}**, "
-            # A mean of fewer workloads would not compare with the one beside it.
-            f"{ratio(mean(best) if all(best) else None)}, "
+            f"{ratio(over_best_layout(timed))}, "
             f"{percent(mean(it.floor_share for it in timed))} ({len(timed)})"
         )
 
