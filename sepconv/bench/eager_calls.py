@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import sepconv
 from sepconv.bench.host_times import CALLS_PER_ROUND
-from sepconv.bench.timing import synchronize
+from sepconv.bench.wall_clock import synchronize
 
 CHANNELS = 64
 SHAPES = {"1x64x14x14": (1, CHANNELS, 14, 14), "32x64x112x112": (32, CHANNELS, 112, 112)}

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from unittest.mock import patch
 
+from sepconv.bench.markdown import one_line
 from sepconv.bench.measure import check, variants_for
 from sepconv.bench.results import is_wrong
 from sepconv.bench.step import check_step
@@ -26,5 +27,5 @@ def check_on_emulator(tasks: Sequence[LayerTask]) -> int:
                 checks = {name: check(*call, name) for name in variants_for(small, config)}
             wrong += sum(is_wrong(it.failure) for it in checks.values())
             verdicts = ", ".join(f"{name} {it.failure or 'ok'}" for name, it in checks.items())
-            print(f"[{number}/{len(tasks)}] {task.title}: {verdicts}", flush=True)
+            print(one_line(f"[{number}/{len(tasks)}] {task.title}: {verdicts}"), flush=True)
     return wrong

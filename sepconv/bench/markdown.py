@@ -1,21 +1,13 @@
-"""What the sections of a report share."""
+"""Numbers, names and tables as markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
 
-from sepconv.bench.results import Results
-
-LEVEL = 0.98  # of the peer's speed; closer than this is within the noise of a run
 MISSING = "-"
-NOT_RECORDED = "not recorded"
 
 # The last two would turn a bare address into a link.
 _ACTIVE = re.compile(r"[\\`*\[\]<>|&~$#]|\b_|_\b|:(?=//)|(?<=www)\.")
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
-def run_number(run: str, results: Results) -> str:
-    return str(list(results.runs).index(run) + 1)
 
 
 def duration(value: float | None) -> str:

@@ -2,12 +2,10 @@
 
 import copy
 import gc
-import math
 import os
 import tempfile
-import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,10 +15,9 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 import sepconv
-from sepconv.bench.measure import WRONG
 from sepconv.bench.model_layers import create_model, image_shape
-from sepconv.bench.results import FirstForward, ModelCell, ModelTime
-from sepconv.bench.timing import Timing, synchronize, timing_of
+from sepconv.bench.results import WRONG, FirstForward, ModelCell, ModelTime
+from sepconv.bench.wall_clock import interleaved, queued_device_ms, seconds_of, synchronize
 from sepconv.bench.workers import OUT_OF_MEMORY, failure_of
 from sepconv.bench.workloads import CONFIGS, SEED
 from sepconv.request import Pair
@@ -29,10 +26,8 @@ FORMS = {"inference": ("plain", "convert", "fuse"), "step": ("plain", "convert")
 MODES = ("eager", "compiled")
 
 _BACKEND = "backend"  # a further form of compiled inference: the plain model under our backend
-_ROUNDS, _ROUND_SECONDS = 7, 0.025
 _TF32_EPSILON = 2.0**-10
 _NUDGES = 3  # a form may differ from the plain model by this many times the effect of a nudge
-_CYCLES_PER_SECOND = 3e9  # more than any GPU's clock
 
 _Iteration = Callable[[], list[Tensor]]
 
@@ -167,7 +162,7 @@ class FirstForwardJob:
         synchronize()
 
         def measure() -> FirstForward:
-            seconds = _seconds(torch.no_grad()(lambda: _in_form(model, self.form)(input)), 1)
+            seconds = seconds_of(torch.no_grad()(lambda: _in_form(model, self.form)(input)), 1)
             return FirstForward(
                 job.run, job.name, job.config, job.batch, self.form, round(seconds, 2)
             )
@@ -215,47 +210,14 @@ def _distance(actual: Tensor, expected: Tensor) -> float:
 
 
 def _measure(cell: ModelCell, iterations: dict[str, _Iteration], on_gpu: bool) -> ModelCell:
-    for form, (us, spread) in _interleaved(iterations).items():
-        device_ms = round(_device_ms(iterations[form], us / 1e6), 3) if on_gpu else None
+    for form, (us, spread) in interleaved(iterations).items():
+        device_ms = round(queued_device_ms(iterations[form], us / 1e6), 3) if on_gpu else None
         cell.forms[form] = replace(
             cell.forms[form], ms=round(us / 1000, 3), spread=round(spread, 4), device_ms=device_ms
         )
     iterations.clear()
     _release_memory()
     return cell
-
-
-def _interleaved(iterations: Mapping[str, _Iteration]) -> dict[str, Timing]:
-    """The forms take turns, so that a change of clock or load meets them all."""
-    counts = {}
-    for form, iteration in iterations.items():
-        iteration()  # its memory was released after the check
-        counts[form] = math.ceil(_ROUND_SECONDS / _seconds(iteration, 1))
-    samples: dict[str, list[float]] = {form: [] for form in iterations}
-    for _ in range(_ROUNDS):
-        for form, iteration in iterations.items():
-            samples[form].append(1e6 * _seconds(iteration, counts[form]))
-    return {form: timing_of(us) for form, us in samples.items()}
-
-
-def _seconds(iteration: Callable[[], object], count: int) -> float:
-    synchronize()
-    start = time.perf_counter()
-    for _ in range(count):
-        iteration()
-    synchronize()
-    return (time.perf_counter() - start) / count
-
-
-def _device_ms(iteration: _Iteration, wall_seconds: float) -> float:
-    """The GPU spins while the host queues an iteration, and then has no launch to wait for."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(int(wall_seconds * _CYCLES_PER_SECOND))
-    start.record()
-    iteration()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end))
 
 
 def _release_memory() -> None:

@@ -26,7 +26,7 @@ from sepconv.bench.results import (
 )
 from sepconv.bench.tasks import LayerTask, ModelTask, Task
 from sepconv.bench.team import Team
-from sepconv.bench.timing import synchronize
+from sepconv.bench.wall_clock import synchronize
 from sepconv.bench.workers import OUT_OF_TIME, Failure, failure_of
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from sepconv import backward
 from sepconv.bench.floor import step_floor_us
-from sepconv.bench.measure import OUT_OF_MEMORY, blank_cell, if_it_fits, timed, timed_peer, verdict
-from sepconv.bench.results import Cell, Measurement, Run
+from sepconv.bench.measure import blank_cell, if_it_fits, timed, timed_peer, verdict
+from sepconv.bench.results import OUT_OF_MEMORY, Cell, Measurement, Run
 from sepconv.bench.timing import rotation
 from sepconv.bench.workloads import SEED, Workload, WorkloadError
 from sepconv.plan import DeviceLimits, Plan

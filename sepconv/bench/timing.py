@@ -59,11 +59,6 @@ def timing_of(samples_us: Sequence[float]) -> Timing:
     return Timing(median, (high - low) / median)
 
 
-def synchronize() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
 @cache
 def _capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()

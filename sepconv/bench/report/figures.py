@@ -14,6 +14,7 @@ from sepconv.variants import VARIANTS
 Item = TypeVar("Item")
 Label = TypeVar("Label")
 
+LEVEL = 0.98  # of the peer's speed; closer than this is within the noise of a run
 AUTO_SLACK = 0.10  # `auto` is called behind if it takes this much longer than our best variant
 _LARGE_FILTERS = "large"  # the built-in group
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from sepconv.bench.markdown import LEVEL, MISSING, bold, counted, inert, ratio, table
+from sepconv.bench.markdown import MISSING, bold, counted, inert, ratio, table
 from sepconv.bench.report.figures import (
     AUTO_SLACK,
+    LEVEL,
     Layer,
     best_variant,
     by_kind,

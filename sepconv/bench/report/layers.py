@@ -3,18 +3,10 @@
 from collections.abc import Sequence
 from operator import itemgetter
 
-from sepconv.bench.markdown import (
-    LEVEL,
-    MISSING,
-    bold,
-    duration,
-    inert,
-    percent,
-    ratio,
-    table,
-)
+from sepconv.bench.markdown import MISSING, bold, duration, inert, percent, ratio, table
 from sepconv.bench.report.figures import (
     AUTO_SLACK,
+    LEVEL,
     Layer,
     best_variant,
     by_kind,

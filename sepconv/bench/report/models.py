@@ -1,12 +1,10 @@
 """The report's sections on whole models."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from statistics import geometric_mean
 from typing import NamedTuple
 
-from sepconv.bench.markdown import LEVEL, MISSING, bold, inert, percent, ratio, table
-from sepconv.bench.report.figures import quotient
+from sepconv.bench.markdown import MISSING, bold, inert, percent, ratio, table
+from sepconv.bench.report.figures import LEVEL, grouped, mean, quotient
 from sepconv.bench.report.runs import run_of
 from sepconv.bench.results import ModelCell, ModelTime, Results
 
@@ -44,7 +42,7 @@ class Form(NamedTuple):
     @property
     def subject(self) -> list[str]:
         cell = self.cell
-        return [inert(f"{cell.name} {cell.image}"), inert(cell.config), inert(str(cell.batch))]
+        return [inert(f"{cell.name} {cell.image}"), inert(cell.config), str(cell.batch)]
 
 
 _SUBJECT = ("Model", "Config", "Batch")
@@ -74,20 +72,16 @@ def model_sections(results: Results) -> list[str]:
 
 def model_summary(results: Results) -> list[str]:
     rows = our_forms(results)
-    speed_ups: dict[tuple[str, int], dict[str, list[float]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for row in rows:
-        if row.speed_up:
-            speed_ups[row.title, row.cell.batch][row.cell.config].append(row.speed_up)
-    configs = list(dict.fromkeys(row.cell.config for row in rows))
+    groups = grouped((it for it in rows if it.speed_up), lambda it: (it.title, it.cell.batch))
+    configs = list(grouped(rows, lambda it: it.cell.config))
 
-    def mean(values: Sequence[float]) -> str:
-        return f"**{geometric_mean(values):.2f}x** ({len(values)})" if values else MISSING
+    def speed_up(group: Sequence[Form], config: str) -> str:
+        values = [it.speed_up for it in group if it.cell.config == config]
+        return f"{bold(ratio(mean(values)))} ({len(values)})" if values else MISSING
 
     lines = (
-        [title, inert(str(batch)), *(mean(by_config[config]) for config in configs)]
-        for (title, batch), by_config in sorted(speed_ups.items())
+        [title, str(batch), *(speed_up(group, config) for config in configs)]
+        for (title, batch), group in sorted(groups.items())
     )
     return [
         "The geometric mean of the speed-ups over the plain model, with the number of models in "
@@ -126,7 +120,7 @@ def _details(rows: Sequence[Form], results: Results) -> list[str]:
             bold(ratio(row.speed_up)),
             f"{percent(ours.spread)} / {percent(plain.spread)}",
             f"{_ms(ours.device_ms)} / {_ms(plain.device_ms)}",
-            *(inert(str(count)) for count in (ours.launches, ours.hand_overs)),
+            *map(str, (ours.launches, ours.hand_overs)),
             run_of(row.cell, results),
         ]
 

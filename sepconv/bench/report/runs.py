@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 
-from sepconv.bench.markdown import NOT_RECORDED, counted, inert, run_number, table
+from sepconv.bench.markdown import counted, inert, table
 from sepconv.bench.report.figures import grouped
 from sepconv.bench.results import Results, Row, Run, conditions_of, flags_of
+
+NOT_RECORDED = "not recorded"
 
 
 def run_of(row: Row, results: Results) -> str:
     """The number of a row's run, and what was amiss while it was timed."""
     flags = _flags(row, results)
-    return run_number(row.run, results) + (f" **({inert(', '.join(flags))})**" if flags else "")
+    return _number(row.run, results) + (f" **({inert(', '.join(flags))})**" if flags else "")
 
 
 def provenance(results: Results) -> str:
@@ -39,7 +41,7 @@ def run_sections(results: Results) -> list[str]:
     runs = {key: run for key, run in results.runs.items() if key in rows_of}
     states = (
         [
-            run_number(key, results),
+            _number(key, results),
             inert(key) + (" **(unfinished)**" if run.unfinished else ""),
             str(len(rows_of[key])),
             f"{run.bandwidth / 1e12:.2f} TB/s",
@@ -52,7 +54,7 @@ def run_sections(results: Results) -> list[str]:
     )
     software = (
         [
-            run_number(key, results),
+            _number(key, results),
             *map(_recorded, (run.commit, run.source, run.seed)),
             "none" if run.tuning == "" else _recorded(run.tuning),
             _recorded(run.driver),
@@ -66,6 +68,10 @@ def run_sections(results: Results) -> list[str]:
         table([*header, "Load before", "Throttling and sharing"], states),
         table(["Run", "Commit", "Source", "Seed", "Tuning table", "Driver", "Versions"], software),
     ]
+
+
+def _number(run: str, results: Results) -> str:
+    return str(list(results.runs).index(run) + 1)
 
 
 def _flags(row: Row, results: Results) -> list[str]:
