@@ -148,6 +148,12 @@ def test_charts_are_repeatable_and_their_names_stay_text():
         assert f"{chart.caption}: {name}" in ElementTree.fromstring(draw(chart)).itertext()
 
 
+def test_a_chart_of_small_gains_has_a_scale():
+    speed_ups, _, ladder = charts_of(results(timed("a", auto=195.0)))
+    for chart in (speed_ups, ladder):
+        assert {"0.5x", "1x", "2x"} <= set(ElementTree.fromstring(draw(chart)).itertext())
+
+
 def test_somebodys_own_readme_is_spared(tmp_path, capsys, no_charts):
     results(cell("a", 1.0)).save(tmp_path / "gpu.json")
     (tmp_path / "README.md").write_text("Mine")

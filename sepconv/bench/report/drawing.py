@@ -22,6 +22,7 @@ _COLOURS = {"float32": BLUE, "bfloat16": ORANGE, "float16": GREEN}
 _CROSS: dict[str, Any] = {"marker": "x"}  # for a call that PyTorch ran
 _NO_LINE: dict[str, Any] = {"linestyle": "none"}
 _WIDTH = 9  # inches
+_LEAST_SPAN = 6  # of a log axis: it has two ticks, and a few percent do not fill it
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, which also keeps the file small
     "svg.hashsalt": "sepconv",  # in place of random element ids
@@ -164,6 +165,8 @@ def _in_order(configs: Iterable[str]) -> list[str]:
 def _plain_numbers(axis: Axis, unit: str = "") -> None:
     """The labels that a log axis would give itself are written as mathematics."""
     low, high = sorted(axis.get_view_interval())
+    if (margin := math.sqrt(_LEAST_SPAN * low / high)) > 1:
+        axis.set_view_interval(low / margin, high * margin)
     steps: Sequence[float] = (1,) if high / low > 2000 else (1, 2, 5)
     axis.set_major_locator(ticker.LogLocator(subs=steps))
     axis.set_major_formatter(ticker.StrMethodFormatter(f"{{x:g}}{unit}"))
