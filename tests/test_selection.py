@@ -1,12 +1,14 @@
 """SEPCONV_VARIANT, variant=, the hand-overs, and what record() says of them."""
 
 import threading
+from dataclasses import replace
 
 import pytest
 import torch
 
 import sepconv
 from sepconv import dispatch, runtime
+from sepconv.variants import VARIANTS
 
 
 @pytest.fixture
@@ -104,3 +106,8 @@ def test_importing_builds_nothing_and_leaves_cuda_alone(run_python, tmp_path):
     check = "import sepconv, torch; assert not torch.cuda.is_initialized()"
     run_python(check, SEPCONV_CACHE_DIR=str(tmp_path))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_variant_must_serve_both_stages():
+    with pytest.raises(ValueError, match="'fused' needs a depthwise kernel or a sibling"):
+        replace(VARIANTS["fused"], siblings={})

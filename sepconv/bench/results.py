@@ -1,14 +1,13 @@
 """The stored results of one GPU model. docs/benchmark.md describes the format."""
 
 import json
-import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sepconv.bench.decoding import decode
+from sepconv.files import ORDINARY, json_name, publish
 from sepconv.problem import Problem
 
 FORMAT = 1
@@ -283,16 +282,11 @@ class Results:
         for name, rows in self.tables.items():
             members.append(f'"{name}": [' + ",".join(f"\n{text(it)}" for it in rows) + "\n]")
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.draft")
-        try:
-            draft.write_text("{\n" + ",\n".join(members) + "\n}\n", encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        publish(path, ("{\n" + ",\n".join(members) + "\n}\n").encode(), mode=ORDINARY)
 
 
 def results_path(folder: Path, gpu: str) -> Path:
-    return folder / f"{re.sub('[^a-z0-9]+', '-', gpu.lower()).strip('-')}.json"
+    return folder / json_name(gpu)
 
 
 def load_results(path: Path) -> Results:

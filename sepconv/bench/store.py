@@ -17,7 +17,7 @@ from sepconv.bench.results import (
     put,
     results_path,
 )
-from sepconv.locking import locked
+from sepconv.files import locked
 
 
 def load_folder(folder: Path) -> dict[str, Results]:

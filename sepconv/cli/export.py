@@ -10,8 +10,8 @@ import torch
 from sepconv import runtime
 from sepconv.cli.command import Commands, add_command, fail
 from sepconv.export import export_problem
+from sepconv.files import publish
 from sepconv.plan import DeviceLimits
-from sepconv.private_files import publish
 from sepconv.problem_file import load_problem
 
 

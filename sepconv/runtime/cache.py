@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from sepconv.private_files import make_private_folder, publish
+from sepconv.files import make_private_folder, publish
 from sepconv.settings import cache_dir
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size

@@ -1,12 +1,10 @@
 """The tuning table of one GPU model, on disk. docs/tuning.md describes the format."""
 
 import json
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sepconv.locking import locked
-from sepconv.private_files import make_private_folder, publish
+from sepconv.files import json_name, locked, make_private_folder, publish
 from sepconv.settings import cache_dir
 
 FORMAT = 1
@@ -36,7 +34,7 @@ def table_folder() -> Path:
 
 
 def table_path(gpu: str) -> Path:
-    return table_folder() / f"{re.sub('[^a-z0-9]+', '-', gpu.lower()).strip('-')}.json"
+    return table_folder() / json_name(gpu)
 
 
 def read_table(path: Path) -> list[Entry]:

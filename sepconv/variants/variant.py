@@ -33,6 +33,11 @@ class Variant:
     # Which limit of its own a problem exceeds, if any
     limit: Callable[[Problem, DeviceLimits], str | None] | None = None
 
+    def __post_init__(self) -> None:
+        for operator in ("depthwise", "pointwise"):
+            if operator not in self.kernels and operator not in self.siblings:
+                raise ValueError(f"variant {self.name!r} needs a {operator} kernel or a sibling")
+
     def refusal(self, problem: Problem, device: DeviceLimits) -> str | None:
         """Why this variant cannot run the problem, or None if it can."""
         if problem.dtype not in self.dtypes:
