@@ -259,7 +259,7 @@ def test_an_output_that_may_not_be_written(export, tmp_path, capsys):
     with patch("os.access", lambda path, *_, **__: path != output):
         assert export(PROBLEM) == (2, b"mine")
     assert f"cannot write {output}: it is read-only" in capsys.readouterr().err
-    with patch("tempfile.mkstemp", side_effect=OSError(errno.EACCES, "Denied", "a.draft")):
+    with patch("os.open", side_effect=OSError(errno.EACCES, "Denied", "a.draft")):
         assert export(PROBLEM) == (2, b"mine")
     assert capsys.readouterr().err.endswith(f"cannot write {output}: Denied\n")
 
