@@ -14,15 +14,15 @@ struct RegisterGradientDirect {
   using Inputs = GradientPatch<Config>;
   using Sums = FilterSums<Config>;
   static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;
-  static constexpr int kLanes = Config::kPatchLanes, kSlabThreads = Config::kSlabThreads;
+  static constexpr int kLanes = Config::kPatchLanes;
   // A thread's channel is an output's if it sums a filter, and otherwise an input's.
   static constexpr int kOutputsEach = Config::kFilterGradient ? 1 : Config::kMultiplier;
 
   struct Tiling {
     Grid patches;  // of one channel
     Strides input_gradient;
-    Divisor slabs;
-    int splits;
+    Divisor slabs, slab_threads;
+    int splits, members;
   };
 
   static SEPCONV_DEVICE Shared<float> staged_tap(int channel, int tap) {
@@ -32,9 +32,10 @@ struct RegisterGradientDirect {
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     const int tap_block = blockIdx.x % Sums::kBlocks;
     u32 split = blockIdx.x / Sums::kBlocks;
-    const int first_channel = tiling.slabs.peel(split) * (kSlabThreads * kLanes);
+    const int slab_threads = tiling.slab_threads.value, slab_channels = slab_threads * kLanes;
+    const int first_channel = tiling.slabs.peel(split) * slab_channels;
     const int channels =
-        smaller(kSlabThreads * kLanes, int(u32(call.out_channels) / kOutputsEach) - first_channel);
+        smaller(slab_channels, int(u32(call.out_channels) / kOutputsEach) - first_channel);
     if constexpr (Config::kInputGradient) {
       stage_filters<Config, Config::kTapsInFlight>(call, first_channel * kOutputsEach,
                                                    channels * kOutputsEach, staged_tap, [] {});
@@ -42,15 +43,15 @@ struct RegisterGradientDirect {
     }
 
     // Compute
-    const int place = threadIdx.x % kSlabThreads * kLanes, members = blockDim.x / kSlabThreads;
+    u32 member = threadIdx.x;
+    const int place = tiling.slab_threads.peel(member) * kLanes, members = tiling.members;
     const int out_channel = (first_channel + place) * kOutputsEach;
     const int in_channel = u32(out_channel) / Config::kMultiplier;
     // The splits take turns, so that the whole grid moves through memory together.
     const u32 end = place < channels ? u32(tiling.patches.count) : 0;
     Sums filter;
 #pragma unroll 1
-    for (u32 index = split * members + threadIdx.x / kSlabThreads; index < end;
-         index += tiling.splits * members) {
+    for (u32 index = split * members + member; index < end; index += tiling.splits * members) {
       u32 rest = index;
       const int col = Inputs::first_col(tiling.patches.cols.peel(rest));
       const int row = Inputs::first_row(tiling.patches.rows.peel(rest)), image = rest;
@@ -77,7 +78,7 @@ struct RegisterGradientDirect {
     // Sum
     if constexpr (Config::kFilterGradient) {
       if constexpr (Config::kInputGradient) __syncthreads();  // the filters are out of use
-      filter.store_partial(call, split, channels / kLanes, members, kSlabThreads, [&](int team) {
+      filter.store_partial(call, split, channels / kLanes, members, slab_threads, [&](int team) {
         return typename Sums::Team{team, first_channel + team * kLanes, tap_block};
       });
     }

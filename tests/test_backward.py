@@ -12,9 +12,11 @@ from torch.overrides import TorchFunctionMode
 import sepconv
 from sepconv import backward
 from sepconv.backward.route import route_for
-from sepconv.bench.workloads import CONFIGS, load_workloads
+from sepconv.bench.workloads import CONFIGS, Workload, load_workloads
+from sepconv.plan import DeviceLimits
 from sepconv.request import Options
 from sepconv.runtime.source import instantiation
+from sepconv.verify.cases import Case
 from tests.test_builds import DEVICES
 
 LAYERS = [it for it in load_workloads() if it.group in ("depthwise", "large")]
@@ -158,3 +160,14 @@ def test_a_large_pass_repeats_and_needs_little_more_than_its_results(taps, layou
     for _ in range(20):
         again = torch.autograd.grad(output, (input, weight), grad, retain_graph=True)
         assert all(map(torch.equal, first, again))
+
+
+def test_a_small_nhwc_call_fills_the_gpu_with_the_same_build():
+    def launch(batch):
+        case = Case("depthwise", (batch, 256, 25, 38), (5, 5), options=Options(padding=(2, 2)))
+        problem = Workload("", "", case).problem("bfloat16/nhwc")
+        return backward.plans_of("auto", problem, DeviceLimits())[0]
+
+    small, large = launch(2), launch(64)
+    assert small.blocks >= DeviceLimits().multiprocessors
+    assert small.constants == large.constants
