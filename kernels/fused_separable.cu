@@ -3,6 +3,7 @@
 // channels in both layouts, and the intermediate never leaves shared memory. Memory bandwidth is
 // the limit on large planes; on wide layers, instruction issue and the tensor cores are.
 #include "block_product.cuh"
+#include "relay_product.cuh"
 #include "staged_window.cuh"
 
 namespace sepconv {
@@ -21,10 +22,10 @@ class DepthwiseInput {
     WindowLayout window;
     int images, tile_images;
   };
-  static constexpr int kStages = Config::kDepth;  // a window is free before the product starts
+  static constexpr bool kComputes = true;
 
-  SEPCONV_DEVICE DepthwiseInput(const Call& call, const Tiling& tiling, int own_memory)
-      : call_(call), tiling_(tiling), intermediate_(own_memory) {}
+  SEPCONV_DEVICE DepthwiseInput(const Call& call, const Tiling& tiling)
+      : call_(call), tiling_(tiling) {}
 
   SEPCONV_DEVICE void start_bulk_copy(int counter, const TensorMap& map, Index tile, int chunk,
                                       int stage) const {
@@ -38,12 +39,12 @@ class DepthwiseInput {
     }
   }
 
-  // The whole block calls this. Returns where the chunk's inputs are.
-  SEPCONV_DEVICE int produce(Index tile, int chunk, int stage) const {
+  // All threads that copy call this.
+  SEPCONV_DEVICE void compute(Index tile, int chunk, int stage, int intermediate) const {
     constexpr int kPatchThreads = Shape::kChunkChannels / kLanes;
     const u32 items = u32(tiling_.patches.count) * kPatchThreads;
 #pragma unroll 1
-    for (u32 item = pinned(Shape::thread()); item < items; item += Shape::kThreads) {
+    for (u32 item = pinned(Shape::copy_thread()); item < items; item += Shape::kCopyThreads) {
       Position at = locate_pixel(tiling_.patches, item / kPatchThreads);
       at = Outputs::first_output({at.image, int(item % kPatchThreads), at.row, at.col});
       Outputs patch;
@@ -52,10 +53,8 @@ class DepthwiseInput {
       } else {
         convolve_input(patch, corner(tile, chunk), at);
       }
-      store(patch, at);
+      store(patch, at, intermediate);
     }
-    __syncthreads();  // the intermediate is complete, and the window is free
-    return intermediate_;
   }
 
   SEPCONV_DEVICE int last_slot() const { return int(tiling_.slots.count) - 1; }
@@ -110,10 +109,10 @@ class DepthwiseInput {
     patch.convolve(call_, at);
   }
 
-  SEPCONV_DEVICE void store(const Outputs& patch, Position at) const {
+  SEPCONV_DEVICE void store(const Outputs& patch, Position at, int intermediate) const {
     const int width = tiling_.slots.cols.value;
     const int slot = (at.image * tiling_.slots.rows.value + at.row) * width + at.col;
-    const int first = intermediate_ + slot * Shape::kInputPitch + at.channel * Shape::kSize;
+    const int first = intermediate + slot * Shape::kInputPitch + at.channel * Shape::kSize;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       const int line = opaque(first + row * width * Shape::kInputPitch);
@@ -135,10 +134,11 @@ class DepthwiseInput {
 
   const Call& call_;
   const Tiling& tiling_;
-  int intermediate_;
 };
 
 template <class Config>
-using FusedSeparable = BlockProduct<Config, DepthwiseInput<Config>>;
+using FusedSeparable =
+    Choose<ProductShape<Config>::kIsRelay, RelayProduct<Config, DepthwiseInput<Config>>,
+           BlockProduct<Config, DepthwiseInput<Config>>>;
 
 }  // namespace sepconv

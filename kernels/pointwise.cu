@@ -2,6 +2,7 @@
 // pixels that may cross rows and images, so small planes waste no threads. Memory bandwidth is the
 // limit for narrow layers; on CUDA cores, and for wide layers, arithmetic is.
 #include "block_product.cuh"
+#include "relay_product.cuh"
 
 namespace sepconv {
 
@@ -12,11 +13,11 @@ class CopiedInput {
   using Index = typename Config::Index;
 
  public:
-  using Tiling = Grid;                                // of pixels
-  static constexpr int kStages = Config::kDepth + 1;  // the product reads the copy itself
+  using Tiling = Grid;  // of pixels
+  static constexpr bool kComputes = false;
+  static constexpr bool kCopiesInBackground = Config::kCopyVector * Shape::kSize > 2;
 
-  SEPCONV_DEVICE CopiedInput(const Call& call, const Grid& pixels, int)
-      : call_(call), pixels_(pixels) {}
+  SEPCONV_DEVICE CopiedInput(const Call& call, const Grid& pixels) : call_(call), pixels_(pixels) {}
 
   SEPCONV_DEVICE void start_bulk_copy(int counter, const TensorMap& map, Index tile, int chunk,
                                       int stage) const {
@@ -32,7 +33,6 @@ class CopiedInput {
     }
   }
 
-  SEPCONV_DEVICE int produce(Index, int, int stage) const { return stage; }
   SEPCONV_DEVICE int last_slot() const { return Shape::kPixels - 1; }
 
   SEPCONV_DEVICE auto locator(Index tile) const {
@@ -50,12 +50,12 @@ class CopiedInput {
     constexpr int kPieces = Shape::kChunkChannels / kVector;
     constexpr int kStep =
         Config::kEvenPixels
-            ? common_divisor(Shape::kPixels, power_of_two_below(Shape::kThreads / kPieces))
+            ? common_divisor(Shape::kPixels, power_of_two_below(Shape::kCopyThreads / kPieces))
             : Shape::kPixels;
-    share_out<kStep * kPieces, Shape::kThreads>(Shape::thread(), [&](u32 item) {
+    share_out<kStep * kPieces, Shape::kCopyThreads>(Shape::copy_thread(), [&](u32 item) {
       const int slot = item / kPieces, piece = item % kPieces;
       const int channel = first_channel + piece * kVector;
-      const Index first = tile * Shape::kPixels;
+      const Index first = smaller(tile * Shape::kPixels, Index(pixels_.count));
       const int pixels = smaller(Index(pixels_.count) - first, Index(Shape::kPixels));
       const i64 pitch = call_.strides.input.col;
       const i64 offset = Config::kEvenPixels ? i64(first + slot) * pitch
@@ -75,9 +75,9 @@ class CopiedInput {
   SEPCONV_DEVICE void copy_planes(Index tile, int first_channel, int stage) const {
     constexpr int kPieces = Shape::kPixels / kVector;
     constexpr int kStep =
-        common_divisor(Shape::kChunkChannels, power_of_two_below(Shape::kThreads / kPieces));
+        common_divisor(Shape::kChunkChannels, power_of_two_below(Shape::kCopyThreads / kPieces));
     constexpr int kCount = Shape::kChunkChannels / kStep;
-    share_out<kStep * kPieces, Shape::kThreads>(Shape::thread(), [&](u32 item) {
+    share_out<kStep * kPieces, Shape::kCopyThreads>(Shape::copy_thread(), [&](u32 item) {
       const int channel = item / kPieces, piece = item % kPieces;
       Pixel pixel = locator(tile)(piece * kVector);
       pixel.at.channel = first_channel + channel;
@@ -88,7 +88,7 @@ class CopiedInput {
                            call_.strides.input.channel * (kStep * Shape::kSize),
                            0,
                            pixel.is_output ? int(u32(channels + kStep - 1) / kStep) : 0};
-      strip.start<kBytes, smaller(kCount, 16)>(kCount);
+      strip.start<kBytes, Shape::kIsRelay ? kCount : smaller(kCount, 16)>(kCount);
     });
   }
 
@@ -97,6 +97,7 @@ class CopiedInput {
 };
 
 template <class Config>
-using Pointwise = BlockProduct<Config, CopiedInput<Config>>;
+using Pointwise = Choose<ProductShape<Config>::kIsRelay, RelayProduct<Config, CopiedInput<Config>>,
+                         BlockProduct<Config, CopiedInput<Config>>>;
 
 }  // namespace sepconv

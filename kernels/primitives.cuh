@@ -6,11 +6,21 @@
 
 #define SEPCONV_DEVICE __device__ __forceinline__
 
-#define SEPCONV_KERNEL(name, Kernel)                                                    \
-  extern "C" __global__ void __launch_bounds__(Kernel::kMaxThreads, Kernel::kMinBlocks) \
-      name(const __grid_constant__ sepconv::Arguments<Kernel::Tiling> arguments) {      \
-    Kernel::run(arguments.call, arguments.tiling);                                      \
+#define SEPCONV_KERNEL_WITH(attributes, name, Kernel)                                              \
+  extern "C" __global__ void attributes __launch_bounds__(Kernel::kMaxThreads, Kernel::kMinBlocks) \
+      name(const __grid_constant__ sepconv::Arguments<Kernel::Tiling> arguments) {                 \
+    Kernel::run(arguments.call, arguments.tiling);                                                 \
   }
+#define SEPCONV_KERNEL(name, Kernel) SEPCONV_KERNEL_WITH(, name, Kernel)
+
+// Each two neighbouring blocks run at the same time, and reach each other's shared memory.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
+#define SEPCONV_PAIRED_KERNEL(name, Kernel) \
+  SEPCONV_KERNEL_WITH(__cluster_dims__(2, 1, 1), name, Kernel)
+#else
+#define SEPCONV_PAIRED_KERNEL \
+  SEPCONV_KERNEL  // an export that is built for such a GPU never runs it
+#endif
 
 namespace sepconv {
 
@@ -295,22 +305,87 @@ SEPCONV_DEVICE void wait_for_copy_groups() {
 #endif
 }
 
-// Bulk copies (sm_90). One thread starts them and waits for them, through a counter of 8 bytes in
-// shared memory. Other threads see the data after the next barrier.
+// Teams of threads, and pairs of blocks (sm_90)
+
+// A barrier for kThreads, in whole warps
+template <int kThreads>
+SEPCONV_DEVICE void sync_threads(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
+}
+
+// A barrier for one block, or for both of a pair
+template <int kBlocks>
+SEPCONV_DEVICE void sync_blocks() {
+  if constexpr (kBlocks == 1) {
+    __syncthreads();
+  } else {
+    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  }
+}
+
+// Whole warpgroups call these, to end up with kRegisters for each thread. They need sm_90a.
+template <int kRegisters>
+SEPCONV_DEVICE void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+SEPCONV_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// Counters (sm_90), of 8 bytes in shared memory. A round ends when all threads that it expects have
+// arrived and its bulk copies have landed. Who waits for it then sees what they wrote.
+
+template <int kCounters>
+SEPCONV_DEVICE void reset_counters(int first, int arrivals) {
+#pragma unroll
+  for (int i = 0; i < kCounters; ++i) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(first + 8 * i)),
+                 "r"(arrivals));
+  }
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+SEPCONV_DEVICE void arrive(int counter) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(counter))
+               : "memory");
+}
+
+// The thread goes on, and arrives when the copies that it has started have landed.
+SEPCONV_DEVICE void arrive_after_copies(int counter) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(counter))
+               : "memory");
+}
+
+template <int kBlocks>
+SEPCONV_DEVICE void arrive_in_block(u32 block, int counter) {
+  if constexpr (kBlocks == 1) {
+    arrive(counter);
+  } else {
+    asm volatile(
+        "{.reg .b32 at; mapa.shared::cluster.u32 at, %0, %1;"
+        "mbarrier.arrive.shared::cluster.b64 _, [at];}" ::"r"(shared_address(counter)),
+        "r"(block)
+        : "memory");
+  }
+}
+
+// `parity` is that of the round's number, counted from 0. Round -1 has always ended.
+SEPCONV_DEVICE void wait_for_round(int counter, int parity) {
+  asm volatile(
+      "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
+      "again;}" ::"r"(shared_address(counter)),
+      "r"(parity)
+      : "memory");
+}
+
+// Bulk copies (sm_90). One thread starts them, and then arrives at their counter.
 
 // The driver's description of a tensor and of the box that one copy takes from it
 struct alignas(64) TensorMap {
   char opaque[128];
 };
-
-template <int kCounters>
-SEPCONV_DEVICE void reset_bulk_counters(int first) {
-#pragma unroll
-  for (int i = 0; i < kCounters; ++i) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(first + 8 * i)));
-  }
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
 
 // The box has `bytes` and starts at `corner`, innermost axis first. Outside the tensor it is zeros.
 SEPCONV_DEVICE void copy_box_async(int counter, int offset, int bytes, const TensorMap& map,
@@ -324,18 +399,16 @@ SEPCONV_DEVICE void copy_box_async(int counter, int offset, int bytes, const Ten
       : "memory");
 }
 
-// Ends a counter's round of copies.
-SEPCONV_DEVICE void close_bulk_round(int counter) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(counter))
-               : "memory");
-}
-
-// `parity` is that of the round's number, counted from 0.
-SEPCONV_DEVICE void wait_for_bulk_round(int counter, int parity) {
+// Both blocks of a pair call this alike. Only the `sender` reads the box, and both receive it.
+SEPCONV_DEVICE void share_box_async(u32 sender, int counter, int offset, int bytes,
+                                    const TensorMap& map, const int (&corner)[4]) {
   asm volatile(
-      "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
-      "again;}" ::"r"(shared_address(counter)),
-      "r"(parity)
+      "{.reg .pred p; setp.ne.u32 p, %8, 0;"
+      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %2;"
+      "@p cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%1], [%3, {%4, %5, %6, %7}], [%0], %9;}" ::"r"(shared_address(counter)),
+      "r"(shared_address(offset)), "r"(bytes), "l"(&map), "r"(corner[0]), "r"(corner[1]),
+      "r"(corner[2]), "r"(corner[3]), "r"(u32(blockIdx.x % 2 == sender)), "h"(u16(0b11))
       : "memory");
 }
 

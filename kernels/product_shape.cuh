@@ -23,6 +23,14 @@ struct ProductShape {
   static constexpr int kPixels = kPixelWarps * kWarpPixels;
   static constexpr int kChannels = Config::kChannelGroups * Config::kGroupChannels;
 
+  // Further groups may do the copying. Otherwise the threads that multiply do.
+  static constexpr bool kIsRelay = Config::kCopyGroups > 0;
+  static constexpr int kGroupThreads = kGroupWarps * kWarpSize;
+  static constexpr int kCopyThreads =  // at work on one chunk
+      kIsRelay ? Config::kCopyGroups / Config::kCopyTurns * kGroupThreads : kThreads;
+  static constexpr int kBiasBarrier = 1, kCopyBarrier = 2,
+                       kGroupBarriers = 3;  // the block's own is 0
+
   // A chunk is the part of the sum that is staged at a time.
   static constexpr int kChunkBytes = Config::kChunkWords * kWordBytes;
   static constexpr int kChunkChannels = Config::kChunkWords * kWordChannels;
@@ -36,7 +44,8 @@ struct ProductShape {
                                                            : kChunkBytes + kVectorBytes;
 
   // Shared memory: counters, biases, outputs on their way, the weights, and then the source's
-  static constexpr int kCounters = 0, kCounterBytes = 8, kBiases = 8 * kCounterBytes;
+  static constexpr int kCounters = 0, kCounterBytes = 8, kMostCounters = 16;
+  static constexpr int kBiases = kMostCounters * kCounterBytes;
   static constexpr int kOutputs = kBiases + kChannels * sizeof(float);
   static constexpr int kSwizzlePeriod = 8 * kSwizzledRowBytes;
   static constexpr int kWeights =
@@ -55,6 +64,7 @@ struct ProductShape {
   }
 
   static SEPCONV_DEVICE u32 thread() { return threadIdx.x % kThreads; }
+  static SEPCONV_DEVICE u32 copy_thread() { return threadIdx.x % kCopyThreads; }
   static SEPCONV_DEVICE u32 lane() { return threadIdx.x % kWarpSize; }
   static SEPCONV_DEVICE u32 channel_group() { return thread() / kPixelThreads; }
   static SEPCONV_DEVICE int warp_slot() { return thread() / kWarpSize % kPixelWarps * kWarpPixels; }

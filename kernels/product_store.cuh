@@ -146,36 +146,49 @@ class ProductStore {
     }
   }
 
-  // The block turns a slice of its channels at a time into rows of pixels.
+  // A team turns a slice of its channels at a time into rows of pixels. It is all threads with the
+  // same channels, but a single group in a relay, whose groups must not wait for each other.
   template <class Locate>
   static SEPCONV_DEVICE void store_planes(const Call& call, int first_channel, Warp& warp,
                                           Locate locate) {
-    constexpr int kSlice = 16, kPitch = Shape::kPixels + 4;
-    constexpr int kLanes = Shape::kPixels / kVector, kStep = Shape::kPixelThreads / kLanes;
-    static_assert(Config::kOutputBytes == Config::kChannelGroups * kSlice * kPitch * sizeof(float));
-    static_assert(kSlice % kStep == 0);
-    const auto slice = Shared<float>{Shape::kOutputs} + Shape::channel_group() * kSlice * kPitch;
-    const u32 thread = pinned(Shape::thread()) % Shape::kPixelThreads;
+    constexpr int kThreads = Shape::kIsRelay ? Shape::kGroupThreads : Shape::kPixelThreads;
+    constexpr int kPixels = kThreads / kWarpSize * Shape::kWarpPixels, kPitch = kPixels + 4;
+    constexpr int kSlice = 16, kLanes = kPixels / kVector, kStep = kThreads / kLanes;
+    static_assert(Config::kOutputBytes ==
+                  Shape::kThreads / kThreads * kSlice * kPitch * sizeof(float));
+    static_assert(kSlice % kStep == 0 && Config::kGroupChannels % kSlice == 0);
+    const u32 team = Shape::thread() / kThreads, thread = pinned(Shape::thread()) % kThreads;
+    const auto sync_team = [&] {
+      if constexpr (Shape::kIsRelay) {
+        sync_threads<kThreads>(Shape::kGroupBarriers + team);
+      } else {
+        __syncthreads();
+      }
+    };
+    const int first_slot = team % (Shape::kPixels / kPixels) * kPixels;
     const int slot = thread % kLanes * kVector, channel = thread / kLanes;
-    const Destination to(call, locate(slot), first_channel + channel);
-    const Shared<float> written = slice + (Warp::first_channel() * kPitch + Warp::slot(0));
-    const Shared<float> fetched = slice + (channel * kPitch + slot);
+    const Destination to(call, locate(first_slot + slot), first_channel + channel);
+    const auto slice = Shared<float>{Shape::kOutputs} + team * kSlice * kPitch;
+    const auto written = slice + (Warp::first_channel() * kPitch + Warp::slot(0) - first_slot);
+    const auto fetched = slice + (channel * kPitch + slot);
+    char* address = to.address(0);
 
 #pragma unroll
     for (int first = 0; first < Config::kGroupChannels; first += kSlice) {
-      if (first > 0) __syncthreads();  // the previous slice has been read
+      if (first > 0 || Shape::kIsRelay) sync_team();  // the previous slice has been read
 #pragma unroll
       for (int j = 0; j < kSlice / 4 * Warp::kThreadPixels; ++j) {
         const int i = j / Warp::kThreadPixels, pixel = j % Warp::kThreadPixels;
         (written + (Warp::channel_step(i) * kPitch + 8 * pixel))
             .store(warp.sum(pixel, first / 4 + i));
       }
-      __syncthreads();  // the slice is complete
+      sync_team();  // the slice is complete
 #pragma unroll
       for (int i = 0; i < kSlice; i += kStep) {
         float sums[kVector];
         (fetched + i * kPitch).template load<kVector>(sums);
-        to.store(first + i, to.finish(first + i, sums));
+        write_if(first + i < to.channels(), address, to.finish(first + i, sums));
+        address = opaque(address + call.strides.output.channel * (kStep * Shape::kSize));
       }
     }
   }

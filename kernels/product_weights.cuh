@@ -28,8 +28,12 @@ class ProductWeights {
     for (int group = 0; group < Config::kChannelGroups; ++group) {
       constexpr int kRowsInStep = Shape::kRun > 2 ? Shape::kRun : 1;  // of the map's third axis
       const int step = u32(first_channel + group * Config::kGroupChannels) / kRowsInStep;
-      copy_box_async(counter, buffer + group * kGroupBytes, kGroupBytes, map,
-                     {chunk * Shape::kChunkChannels, 0, step, 0});
+      const int corner[] = {chunk * Shape::kChunkChannels, 0, step, 0};
+      if constexpr (Config::kPairedBlocks == 1) {
+        copy_box_async(counter, buffer + group * kGroupBytes, kGroupBytes, map, corner);
+      } else {
+        share_box_async(chunk % 2, counter, buffer + group * kGroupBytes, kGroupBytes, map, corner);
+      }
     }
   }
 

@@ -41,7 +41,7 @@ class StagedWindow {
   SEPCONV_DEVICE void start_copy(Position corner, int images) const {
     const int strips = Config::kBulkSource ? 0 : layout_.strips.count;
 #pragma unroll 1
-    for (int strip = Shape::thread(); strip < strips; strip += Shape::kThreads) {
+    for (int strip = Shape::copy_thread(); strip < strips; strip += Shape::kCopyThreads) {
       if constexpr (Config::kPlanarWindow) {
         copy_channels(first_input(corner), images, strip);
       } else {
@@ -156,8 +156,8 @@ class StagedWindow {
   template <int kCount, int kPiece, class Locate>
   static SEPCONV_DEVICE void copy_values(Shared<Value> staged, int inside, Locate locate) {
     const u32 thread =
-        Config::kBulkSource ? Shape::thread() : Shape::kThreads - 1 - Shape::thread();
-    share_out<kCount / kPiece, Shape::kThreads>(thread, [&](u32 i) {
+        Config::kBulkSource ? Shape::copy_thread() : Shape::kCopyThreads - 1 - Shape::copy_thread();
+    share_out<kCount / kPiece, Shape::kCopyThreads>(thread, [&](u32 i) {
       const int index = i * kPiece;
       const Strip strip = {
           (staged + index).address, 0, locate(index).address, 0, 0, index < inside};

@@ -67,6 +67,7 @@ class Plan:
     tile: str = ""  # names a candidate of its kernel, whatever the batch; tuning tables store it
     tensor_maps: tuple[TensorMap, ...] = ()  # the back end writes them among the arguments
     written: tuple[int, ...] = (6,)  # which of its pointers; the emulator holds it to that
+    is_paired: bool = False  # each two neighbouring blocks make a cluster
 
     def exceeded_limit(self, limits: DeviceLimits) -> str | None:
         for what, needed, least, most in (

@@ -43,7 +43,7 @@ def reverse(run_test_kernel):
         ("kCopyWaitAfterBarrier", "missing (copy wait|barrier)"),
         ("kPendingCopyGroup", "missing copy wait before the shared read"),
         ("kNoBulkWait", "missing copy wait before the shared read"),
-        ("kOpenBulkRound", "thread 0: deadlock: the round is still open"),
+        ("kOpenBulkRound", "deadlock: 63 threads wait at a barrier, .* 1 for a counter"),
         ("kWrongBulkBytes", "size is not that of its box"),
         ("kMisalignedBulkTarget", "misaligned bulk copy"),
         ("kMisalignedBulkCorner", "misaligned bulk copy"),

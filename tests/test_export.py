@@ -265,11 +265,15 @@ def test_an_output_that_may_not_be_written(export, tmp_path, capsys):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
-@pytest.mark.parametrize(("name", "target"), [("kb86", "90a"), ("kb87", "90a"), ("kb86", "75")])
+@pytest.mark.parametrize(
+    ("name", "target"), [("kb86", "90a"), ("kb87", "90a"), ("kb86", "75"), ("wide", "90a")]
+)
 def test_nvcc_builds_it_without_spills(name, target, tmp_path):
     """nvcc schedules a little differently from NVRTC, so the library's builds do not show this."""
     nvdisasm = pytest.importorskip("triton").knobs.nvidia.nvdisasm.path
-    kernels = tuned_kernels(problem_of(load_problem(EXAMPLES / f"{name}.py"), H100), H100)
+    folder = Path(__file__).with_name("export_problems") if name == "wide" else EXAMPLES
+    kernels = tuned_kernels(problem_of(load_problem(folder / f"{name}.py"), H100), H100)
+    assert kernels[0].plan.is_paired == (name == "wide")
     (tmp_path / "export.cu").write_text(cuda_source(kernels, H100.architecture))
     flags = ["-std=c++17", "-Xptxas=-v", f"-gencode=arch=compute_{target},code=sm_{target}"]
     log = subprocess.check_output(

@@ -13,7 +13,7 @@ from sepconv.describe import UNIT_AXIS
 from sepconv.export.tuned import Tuned
 from sepconv.plan import Plan
 from sepconv.problem import Axis, Problem, View
-from sepconv.runtime.source import config, kernel_files, read_files
+from sepconv.runtime.source import config, entry_point, kernel_files, read_files
 from sepconv.tensor_map import TensorMap
 
 TEMPLATE_DIR = Path(__file__).parent / "templates"
@@ -78,7 +78,7 @@ def _build(tuned: Tuned, architecture: int) -> str:
     return (
         f"namespace {_namespace(tuned)} {{\n\n{config(tuned.plan)}"
         f"using Kernel = BuiltFor<{kernel.template}<Config>, {architecture}, {architecture}>;\n"
-        f"SEPCONV_KERNEL({kernel.name}, Kernel)\n\n"
+        f"{entry_point(tuned.plan)}\n"
         "TunedKernel describe() {\n"
         f"  TunedKernel kernel = {_braced((entry, architecture, shared_bytes))};\n"
         f"{_planned(tuned.problem)}"

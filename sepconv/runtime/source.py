@@ -28,8 +28,12 @@ def instantiation(plan: Plan) -> str:
         "using namespace sepconv;\n"
         f"{config(plan)}"
         f"using Kernel = {plan.kernel.template}<Config>;\n"
-        f"SEPCONV_KERNEL({plan.kernel.name}, Kernel)\n"
+        f"{entry_point(plan)}"
     )
+
+
+def entry_point(plan: Plan) -> str:
+    return f"SEPCONV_{'PAIRED_' * plan.is_paired}KERNEL({plan.kernel.name}, Kernel)\n"
 
 
 def config(plan: Plan) -> str:

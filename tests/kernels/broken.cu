@@ -80,10 +80,10 @@ struct Broken {
     if (me == 0) {
       const int counter = stored.address, target = kFault == kMisalignedBulkTarget ? 16 : 0;
       const int corner[4] = {kFault == kMisalignedBulkCorner};
-      reset_bulk_counters<1>(counter);
+      reset_counters<1>(counter, 1);
       copy_box_async(counter, target, kFault == kWrongBulkBytes ? 128 : 256, tiling.map, corner);
-      if (kFault != kOpenBulkRound) close_bulk_round(counter);
-      if (kFault != kNoBulkWait) wait_for_bulk_round(counter, 0);
+      if (kFault != kOpenBulkRound) arrive(counter);
+      if (kFault != kNoBulkWait) wait_for_round(counter, 0);
     }
     __syncthreads();
     (copied + me).load();

@@ -72,14 +72,14 @@ struct BulkCopies {
 
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     const int me = threadIdx.x, bytes = tiling.bytes;
-    if (me == 0) reset_bulk_counters<2>(0);
+    if (me == 0) reset_counters<2>(0, 1);
     for (int round = 0; round < kRounds; ++round) {
       if (me == 0) {
         for (int i = 0; i < 2; ++i) {
           copy_box_async(kCounter, kBoxes + i * bytes, bytes, tiling.map, tiling.corners[round][i]);
         }
-        close_bulk_round(kCounter);
-        wait_for_bulk_round(kCounter, round % 2);
+        arrive(kCounter);
+        wait_for_round(kCounter, round % 2);
       }
       __syncthreads();  // the boxes have arrived
       for (int at = me * kVectorBytes; at < 2 * bytes; at += kGroupThreads * kVectorBytes) {

@@ -7,21 +7,22 @@
 #include <vector>
 
 #include "machine.h"
+#include "ordering.h"
 
 namespace sepconv::machine {
 namespace {
 
 constexpr int kLargestCopy = 16;
-constexpr int kNobody = -1, kSeveral = -2;
+constexpr int kNobody = -1;
 
 // The history of one byte of shared memory. Two threads race if they touch it between the same
-// two barriers and one of them writes, in whichever order they happened to run.
+// two barriers and one of them writes, unless the second knew of the first.
 struct History {
-  int writer = kNobody, reader = kNobody;
+  int writer = kNobody, reader = kNobody;  // the last ones
   int64_t written_in = -1, read_in = -1;
-  int reading_warp = kNobody, warp_barriers = 0;  // which it had passed at its last read
-  int writers_warp_barriers = 0;
-  bool awaits_copy = false;
+  int written_at, read_at, first_read_at;
+  unsigned reading_warps;  // a bit for each, since the last write or barrier
+  bool has_several_readers, awaits_copy = false;
 };
 
 struct Copy {
@@ -36,11 +37,10 @@ struct Output {
 
 std::vector<Tensor> inputs;
 std::vector<Output> outputs;
-std::vector<int> warp_barriers_of_thread;
 std::vector<char> shared;
 std::vector<History> histories;
 std::vector<std::deque<std::vector<Copy>>> copy_groups_of_thread;  // the last one is still open
-std::map<int, std::vector<Copy>> bulk_copies_of_counter;
+std::map<int, std::vector<Copy>> copies_of_counter;
 int64_t interval;  // counts barriers
 
 int64_t extent(const Tensor& tensor, int first_axis = 0) {
@@ -81,31 +81,40 @@ void check_shared(const char* access, int offset, int bytes) {
     fault("out-of-bounds %s at byte %d of %zu", access, offset, shared.size());
   }
   check_alignment(access, offset, bytes);
-  const int me = thread_index.x;
   for (int at = offset; at < offset + bytes; ++at) {
     const History& history = histories[at];
     if (history.awaits_copy) fault("missing copy wait before the %s of byte %d", access, at);
-    const bool warp_has_written = history.writer / kWarpSize == me / kWarpSize &&
-                                  history.writers_warp_barriers < warp_barriers_of_thread[me];
-    if (history.written_in == interval && history.writer != me && !warp_has_written) {
+    if (history.written_in == interval && !knows_of(history.writer, history.written_at)) {
       fault("missing barrier: %s of byte %d races with thread %d's write", access, at,
             history.writer);
     }
   }
 }
 
-void note_write(int offset, int bytes, bool awaits_copy) {
-  const int me = thread_index.x;
+bool knows_of_another_lane(int warp, int time) {
+  for (int thread = warp * kWarpSize; thread < (warp + 1) * kWarpSize; ++thread) {
+    if (thread != int(thread_index.x) && knows_of(thread, time)) return true;
+  }
+  return false;
+}
+
+// Of several readers, only the last, their warps and the time of the first read are kept.
+bool knows_of_reads(const History& history) {
+  if (history.read_in != interval) return true;
+  for (int warp = 0; history.has_several_readers && warp < kWarpSize; ++warp) {
+    const bool has_read = history.reading_warps >> warp & 1;
+    if (has_read && !knows_of_another_lane(warp, history.first_read_at)) return false;
+  }
+  return knows_of(history.reader, history.read_at);
+}
+
+void note_write(int offset, int bytes, bool awaits_copy, int thread, int time) {
   for (int at = offset; at < offset + bytes; ++at) {
     History& history = histories[at];
-    const bool warp_has_read = history.reading_warp == me / kWarpSize &&
-                               history.warp_barriers < warp_barriers_of_thread[me];
-    if (history.read_in == interval && history.reader != me && !warp_has_read) {
+    if (!knows_of_reads(history)) {
       fault("missing barrier: shared write of byte %d races with another thread's read", at);
     }
-    history.writer = me;
-    history.written_in = interval;
-    history.writers_warp_barriers = warp_barriers_of_thread[me];
+    history = {thread, kNobody, interval, -1, time};
     history.awaits_copy = awaits_copy;
   }
 }
@@ -113,13 +122,13 @@ void note_write(int offset, int bytes, bool awaits_copy) {
 // A copy lands as late as it may: when its thread waits for it.
 Copy start_copy(int offset, int bytes) {
   check_shared("shared write", offset, bytes);
-  note_write(offset, bytes, true);
+  note_write(offset, bytes, true, thread_index.x, current_time());
   return {offset, bytes, {}};
 }
 
-void land(const std::vector<Copy>& copies) {
+void land(const std::vector<Copy>& copies, int thread, int time) {
   for (const Copy& copy : copies) {
-    note_write(copy.offset, copy.size, false);
+    note_write(copy.offset, copy.size, false, thread, time);
     std::memcpy(&shared[copy.offset], copy.bytes, copy.size);
   }
 }
@@ -142,13 +151,10 @@ void begin_launch(const Tensor* tensors, int count, int shared_bytes) {
 void begin_block() {
   histories.assign(shared.size(), History{});
   copy_groups_of_thread.assign(block_size.x, std::deque<std::vector<Copy>>(1));
-  bulk_copies_of_counter.clear();
-  warp_barriers_of_thread.assign(block_size.x, 0);
+  copies_of_counter.clear();
 }
 
 void pass_barrier() { ++interval; }
-
-void pass_warp_barrier() { ++warp_barriers_of_thread[thread_index.x]; }
 
 void end_launch() {
   for (const auto& [output, written] : outputs) {
@@ -196,18 +202,23 @@ void read_shared(int offset, void* into, int bytes) {
     if (history.writer == kNobody) {
       fault("read of unwritten shared memory at byte %d, or a missing barrier before it", at);
     }
-    history.reader = history.read_in == interval && history.reader != me ? kSeveral : me;
-    const bool by_others = history.read_in == interval && history.reading_warp != me / kWarpSize;
-    history.reading_warp = by_others ? kSeveral : me / kWarpSize;
-    history.warp_barriers = warp_barriers_of_thread[me];
+    if (history.read_in != interval) {
+      history.reading_warps = 0;
+      history.first_read_at = current_time();
+    }
+    history.has_several_readers =
+        history.reading_warps && (history.has_several_readers || history.reader != me);
+    history.reading_warps |= 1u << me / kWarpSize;
+    history.reader = me;
     history.read_in = interval;
+    history.read_at = current_time();
   }
   std::memcpy(into, &shared[offset], bytes);
 }
 
 void write_shared(int offset, const void* from, int bytes) {
   check_shared("shared write", offset, bytes);
-  note_write(offset, bytes, false);
+  note_write(offset, bytes, false, thread_index.x, current_time());
   std::memcpy(&shared[offset], from, bytes);
 }
 
@@ -221,18 +232,26 @@ void close_copy_group() { copy_groups_of_thread[thread_index.x].emplace_back(); 
 
 void wait_for_copy_groups(int pending) {
   auto& groups = copy_groups_of_thread[thread_index.x];
-  for (; groups.size() > size_t(pending) + 1; groups.pop_front()) land(groups.front());
+  for (; groups.size() > size_t(pending) + 1; groups.pop_front()) {
+    land(groups.front(), thread_index.x, current_time());
+  }
 }
 
 void copy_in_bulk(int counter, int offset, const void* sixteen_bytes) {
   Copy copy = start_copy(offset, kLargestCopy);
   std::memcpy(copy.bytes, sixteen_bytes, kLargestCopy);
-  bulk_copies_of_counter[counter].push_back(copy);
+  copies_of_counter[counter].push_back(copy);
 }
 
-void wait_for_bulk_copies(int counter) {
-  land(bulk_copies_of_counter[counter]);
-  bulk_copies_of_counter.erase(counter);
+void hand_copies_to(int counter) {
+  auto &mine = copy_groups_of_thread[thread_index.x].back(), &its = copies_of_counter[counter];
+  its.insert(its.end(), mine.begin(), mine.end());
+  mine.clear();
+}
+
+void land_copies_of(int counter, int thread, int time) {
+  land(copies_of_counter[counter], thread, time);
+  copies_of_counter.erase(counter);
 }
 
 }  // namespace sepconv::machine

@@ -1,4 +1,4 @@
-// What the scheduler tells the memory checker.
+// What the scheduler and the counters tell the memory checker.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,8 @@ struct Tensor {
 void begin_launch(const Tensor* tensors, int count, int shared_bytes);
 void begin_block();
 void pass_barrier();
-void pass_warp_barrier();  // for the running thread
+// They count as written by `thread` at `time`.
+void land_copies_of(int counter, int thread, int time);
 void end_launch();
 
 }  // namespace sepconv::machine

@@ -18,9 +18,14 @@ void copy_async(int offset, const char* address, int bytes);  // zeros, from a n
 void close_copy_group();
 void wait_for_copy_groups(int pending);
 void copy_in_bulk(int counter, int offset, const void* sixteen_bytes);
-void wait_for_bulk_copies(int counter);
+void hand_copies_to(int counter);  // those of the thread's open group
+
+void reset_counter(int offset, int arrivals);
+void arrive(int counter);
+void wait_for_round(int counter, int parity);
 
 void barrier();
+void team_barrier(int number, int threads);
 
 // A barrier for the lanes of one warp
 void warp_barrier();

@@ -23,6 +23,7 @@
     __builtin_memcpy(&arguments, packed, sizeof(arguments));                         \
     Kernel::run(arguments.call, arguments.tiling);                                   \
   }
+#define SEPCONV_PAIRED_KERNEL SEPCONV_KERNEL
 
 namespace sepconv {
 
@@ -169,7 +170,43 @@ inline void wait_for_copies() {
   wait_for_copy_groups<0>();
 }
 
-// Bulk copies. A counter holds the number of rounds that were closed.
+// Teams, pairs and counters. Blocks run one at a time, so each plays its partner's part too.
+
+template <int kThreads>
+void sync_threads(int barrier) {
+  machine::team_barrier(barrier, kThreads);
+}
+
+template <int kBlocks>
+void sync_blocks() {
+  machine::barrier();
+}
+
+template <int kRegisters>
+void give_registers() {}
+
+template <int kRegisters>
+void take_registers() {}
+
+template <int kCounters>
+void reset_counters(int first, int arrivals) {
+  for (int i = 0; i < kCounters; ++i) machine::reset_counter(first + 8 * i, arrivals);
+}
+
+using machine::arrive;
+using machine::wait_for_round;
+
+inline void arrive_after_copies(int counter) {
+  machine::hand_copies_to(counter);
+  arrive(counter);
+}
+
+template <int kBlocks>
+void arrive_in_block(u32, int counter) {
+  arrive(counter);
+}
+
+// Bulk copies
 
 // Mirrors _TENSOR_MAP in backend.py. Strides are in bytes.
 struct alignas(64) TensorMap {
@@ -177,11 +214,6 @@ struct alignas(64) TensorMap {
   i64 element_bytes, rounds_to_tf32, is_swizzled, sizes[4], strides[4];
   int box[4];
 };
-
-template <int kCounters>
-void reset_bulk_counters(int first) {
-  for (int i = 0; i < kCounters; ++i) write_if(true, first + 8 * i, Bits<8>{});
-}
 
 __attribute__((noinline)) inline void copy_box_async(int counter, int offset, int bytes,
                                                      const TensorMap& map, const int (&corner)[4]) {
@@ -213,13 +245,9 @@ __attribute__((noinline)) inline void copy_box_async(int counter, int offset, in
   }
 }
 
-inline void close_bulk_round(int counter) {
-  write_if(true, counter, Bits<4>{{read<4>(counter).word[0] + 1}});
-}
-
-inline void wait_for_bulk_round(int counter, int parity) {
-  if (read<4>(counter).word[0] % 2 == parity) machine::fault("deadlock: the round is still open");
-  machine::wait_for_bulk_copies(counter);
+inline void share_box_async(u32, int counter, int offset, int bytes, const TensorMap& map,
+                            const int (&corner)[4]) {
+  copy_box_async(counter, offset, bytes, map, corner);
 }
 
 // Tensor cores

@@ -1,5 +1,7 @@
 // Runs a launch one block at a time, with a fibre for each thread. A thread runs until it must wait
 // for others, and the order of threads is shuffled for each block and at each barrier.
+#include "scheduler.h"
+
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -14,6 +16,7 @@
 
 #include "checked_memory.h"
 #include "machine.h"
+#include "ordering.h"
 
 namespace sepconv::machine {
 
@@ -25,7 +28,7 @@ constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = 256 << 10, kGuardBytes = 64 << 10;
 constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 
-enum class State { kRunnable, kAtBarrier, kAtExchange, kDone };
+enum class State { kRunnable, kAtBarrier, kAtExchange, kAsleep, kDone };
 
 struct Thread {
   ucontext_t context;
@@ -35,6 +38,7 @@ struct Thread {
 // Lanes may still read one exchange while others enter the next, hence two buffers.
 struct Warp {
   LaneWords words[2][kWarpSize];
+  Knowledge knowledge[2];
   int arrived, buffer;
 };
 
@@ -96,7 +100,9 @@ unsigned count(State state) {
 
 void run_block() {
   begin_block();
-  for (Warp& warp : warps) warp.arrived = 0;
+  forget_order();
+  forget_counters();
+  for (Warp& warp : warps) warp = {};
   do {
     pass_barrier();
     for (int i : order) threads[i].state = State::kRunnable;
@@ -105,8 +111,10 @@ void run_block() {
     swapcontext(&scheduler, &threads[thread_index.x].context);
   } while (count(State::kAtBarrier) == block_size.x);
   if (count(State::kDone) != block_size.x) {
-    fault("deadlock: %u threads wait at a barrier and %u for their warp, but the rest never come",
-          count(State::kAtBarrier), count(State::kAtExchange));
+    fault(
+        "deadlock: %u threads wait at a barrier, %u for their warp and %u for a counter or a team, "
+        "but the rest never come",
+        count(State::kAtBarrier), count(State::kAtExchange), count(State::kAsleep));
   }
 }
 
@@ -160,8 +168,19 @@ void fault(const char* format, ...) {
 void barrier() { yield(State::kAtBarrier); }
 
 void warp_barrier() {
+  Warp& warp = warps[thread_index.x / kWarpSize];
+  Knowledge& shared = warp.knowledge[warp.buffer];
+  tell(shared);
   exchange({});
-  pass_warp_barrier();
+  learn(shared);
+}
+
+void sleep_until_woken() { yield(State::kAsleep); }
+
+void wake_sleepers() {
+  for (int i : order) {
+    if (threads[i].state == State::kAsleep) threads[i].state = State::kRunnable;
+  }
 }
 
 const LaneWords* exchange(const LaneWords& words) {

@@ -16,7 +16,7 @@ STEP_WORDS = 8
 ROW_BYTES = 128  # of weights, in a chunk
 MAX_CHUNK_WORDS = ROW_BYTES // WORD_BYTES
 SWIZZLE_BYTES = 8 * ROW_BYTES
-COUNTER_BYTES = 64
+COUNTER_BYTES = 128
 # The sizes of kernels/product_store.cuh
 SLICE_CHANNELS = 16
 MAX_PLANE_VECTOR = 4
@@ -26,6 +26,8 @@ REGISTERS = 65536  # of a multiprocessor
 MAX_REGISTERS = 255  # of a thread
 ADDRESS_REGISTERS = 40  # besides the sums and the fragments
 FRAGMENT_REGISTERS = 12  # for a tile of pixels; a warpgroup product holds a whole chunk's
+COPY_REGISTERS = 40  # for a relay's thread that holds nothing of what it copies
+RELAY_ADDRESS_REGISTERS = 32  # for a thread that only multiplies and stores
 MARGIN_REGISTERS = 32  # the counts are Hopper's, and other GPUs take more
 # (groups along the pixels, groups along the channels, tiles of 16 pixels a warp)
 ARRANGEMENTS = ((1, 1, 1), (1, 1, 2), (2, 1, 1), (2, 1, 2), (4, 1, 1), (1, 2, 1), (1, 2, 2))
@@ -70,13 +72,16 @@ class Block(NamedTuple):
     chunk_words: int
     resident: int  # blocks on each multiprocessor
     depth: int = 2  # chunks on their way
+    copy_groups: int = 0  # further groups, which make it a kernels/relay_product.cuh
+    paired_blocks: int = 1  # 2 if neighbouring blocks share their copies of the weights
 
     def __str__(self) -> str:
+        relay = f", {self.copy_groups} copying" + ", paired" * (self.paired_blocks > 1)
         return (
             f"{self.pixel_groups}x{self.channel_groups} groups of "
             f"{self.warp_tiles * GROUP_PIXELS}x{self.group_channels}, "
             f"{self.depth} chunks of {self.chunk_words}, {self.resident} resident"
-        )
+        ) + (relay if self.is_relay else "")
 
     def adapted(self, problem: Problem, box_cols: int = MAX_PLANE_VECTOR) -> "Block":
         """This block with the stores that suit a call, whose output may lie in another way."""
@@ -91,7 +96,12 @@ class Block(NamedTuple):
         return self.engine == "warpgroups"
 
     @property
+    def is_relay(self) -> bool:
+        return self.copy_groups > 0
+
+    @property
     def threads(self) -> int:
+        """Those that multiply"""
         return self.pixel_groups * self.channel_groups * GROUP_THREADS
 
     @property
@@ -128,7 +138,8 @@ class Block(NamedTuple):
     def output_bytes(self) -> int:
         """The shared memory that outputs pass through."""
         if not self.layer.stores_pixels:
-            return self.channel_groups * SLICE_CHANNELS * (self.pixels + 4) * WORD_BYTES
+            teams = self.pixel_groups if self.is_relay else 1
+            return self.channel_groups * SLICE_CHANNELS * (self.pixels + 4 * teams) * WORD_BYTES
         is_direct = self.layer.store_vector * self.layer.size == VECTOR_BYTES
         return 0 if is_direct else self.threads // WARP_SIZE * WARP_OUTPUT_BYTES
 
@@ -147,9 +158,25 @@ class Block(NamedTuple):
         share = min(MAX_REGISTERS, REGISTERS // (self.threads * self.resident) // 8 * 8)
         return share if device.is_hopper else share - MARGIN_REGISTERS
 
+    def relay_registers(self, holds_inputs: bool) -> tuple[int, int]:
+        """For a thread that multiplies and one that copies. They trade what the launch gave."""
+        multiplying, copying = self.threads // GROUP_THREADS, self.copy_groups
+        at_launch = REGISTERS // ((multiplying + copying) * GROUP_THREADS) // 8 * 8
+        total = at_launch * (multiplying + copying)
+        if holds_inputs:
+            fragments = self.warp_tiles * self.chunk_words // 2
+            product = max(at_launch, round_up(self.sums + fragments + RELAY_ADDRESS_REGISTERS, 8))
+            return product, min(at_launch, (total - multiplying * product) // copying // 8 * 8)
+        return (total - copying * COPY_REGISTERS) // multiplying // 8 * 8, COPY_REGISTERS
+
     def wave(self, device: DeviceLimits) -> int:
         """The tiles of pixels that the GPU works on at once."""
-        return max(1, device.multiprocessors * self.resident // self.channel_tiles)
+        sets = device.multiprocessors * self.resident // (self.channel_tiles * self.paired_blocks)
+        return max(1, sets) * self.paired_blocks
+
+    def tiles(self, needed: int) -> int:
+        """The blocks of a pair keep in step, so the last tile may be an empty one."""
+        return round_up(needed, self.paired_blocks)
 
 
 def best_engine(problem: Problem, device: DeviceLimits) -> Engine:

@@ -7,7 +7,7 @@ from sepconv.arguments import pack_call, pack_divisor, pack_ints, padded, proble
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tensor_map import MAP_BYTES, MapAxis, TensorMap, map_tensor
-from sepconv.tiling.products.block import ROW_BYTES, Block
+from sepconv.tiling.products.block import GROUP_THREADS, ROW_BYTES, Block
 
 # Blocks that live long drift apart, until the halo and the half-written lines that one has touched
 # are no longer in the L2 cache for its neighbour. Past the first count, a block gets the second.
@@ -27,16 +27,17 @@ PATHS = (
     "cuda_cores",
 )
 TENSOR_CORE_PATHS = ("warps",)
-HOPPER_PATHS = ("warpgroups", "bulk_weights", "bulk_inputs")
+HOPPER_PATHS = ("warpgroups", "bulk_weights", "bulk_inputs", "relay")
 
 
 class Source(NamedTuple):
-    """What the kernel's Source adds to a launch. Its shared memory is `own_bytes`, then stages."""
+    """What the kernel's Source adds to a launch. In shared memory, intermediates precede stages."""
 
     tiles: int
-    own_bytes: int
+    intermediate_bytes: int
     stages: int
     stage_bytes: int
+    copy_bytes: int  # of one piece
     tensor_map: TensorMap | None
     constants: Constants
     arguments: bytes
@@ -47,22 +48,28 @@ def plan(
     kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block, source: Source
 ) -> Plan:
     wave = block.wave(device)
-    waves = (
-        source.tiles // (wave * SHORT_LIFE_TILES) if source.tiles > wave * LONG_LIFE_TILES else 1
-    )
+    lives_long = source.tiles > wave * LONG_LIFE_TILES and not block.is_relay
+    waves = source.tiles // (wave * SHORT_LIFE_TILES) if lives_long else 1
     pixel_blocks = min(source.tiles, wave * waves)
 
-    source_bytes = source.own_bytes + source.stages * source.stage_bytes
+    intermediates = count_intermediates(block) * source.intermediate_bytes
+    source_bytes = intermediates + source.stages * source.stage_bytes
     keeps = keeps_weights(block, device, source_bytes)
     own_bytes = block.shared_bytes(keeps)
     weights = weight_map(problem, block)
     # The block's own come last, since it is the block and not a depthwise patch that stores.
     constants = problem_constants(problem) | source.constants | _constants(problem, block)
     constants |= {"kBulkSource": source.tensor_map is not None, "kBulkWeights": weights is not None}
+    constants["kStages"] = source.stages
+    if block.is_relay:
+        registers = block.relay_registers(bool(problem.depthwise) or source.copy_bytes == 2)
+        constants["kProductRegisters"], constants["kCopyRegisters"] = registers
 
     tiling = bytes(2 * MAP_BYTES) + source.tiles.to_bytes(8, "little")
     tiling += pack_divisor(block.channel_tiles)
-    tiling += pack_ints(keeps, source.stage_bytes, own_bytes, own_bytes + source.own_bytes)
+    tiling += pack_ints(
+        keeps, source.stage_bytes, source.intermediate_bytes, own_bytes, own_bytes + intermediates
+    )
     tiling = padded(padded(tiling) + source.arguments, MAP_BYTES)
     paths = paths_taken(
         one_chunk=block.chunks == 1,
@@ -71,6 +78,7 @@ def plan(
         narrow_weights=constants["kWeightVector"] != VECTOR_BYTES // problem.element_bytes,
         bulk_weights=weights is not None,
         bulk_inputs=source.tensor_map is not None,
+        relay=block.is_relay,
         channel_tiles=block.channel_tiles > 1,
         several_tiles_per_block=pixel_blocks < source.tiles,
         vector_stores=block.output_bytes == 0,
@@ -82,12 +90,17 @@ def plan(
         kernel,
         constants,
         blocks=pixel_blocks * block.channel_tiles,
-        threads=block.threads,
+        threads=block.threads + block.copy_groups * GROUP_THREADS,
         shared_bytes=own_bytes + source_bytes,
         arguments=pack_call(problem) + tiling,
         paths=paths | source.paths | {block.engine},
+        is_paired=block.paired_blocks > 1,
         tensor_maps=tuple(filter(None, (source.tensor_map, weights))),
     )
+
+
+def count_intermediates(block: Block) -> int:
+    return block.depth + 1 if block.is_relay else 1
 
 
 def keeps_weights(block: Block, device: DeviceLimits, source_bytes: int) -> bool:
@@ -123,6 +136,9 @@ def _constants(problem: Problem, block: Block) -> Constants:
     axis = 1 if layer.stores_pixels else 3
     residual_vector = residual.vector_along(axis, layer.size) if residual else 1
     return {
+        "kCopyGroups": block.copy_groups,
+        "kCopyTurns": 1 if problem.depthwise else max(1, block.copy_groups),
+        "kPairedBlocks": block.paired_blocks,
         "kChannelsLast": layer.stores_pixels,
         "kTensorCores": block.engine != "cuda_cores",
         "kWarpgroups": block.engine == "warpgroups",

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 
 from sepconv.arguments import MAX_AXIS, index_type, pack_grid
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import Problem, View
 from sepconv.tensor_map import MapAxis, TensorMap, map_tensor
 from sepconv.tiling.arithmetic import ceil_div
-from sepconv.tiling.products import launch
+from sepconv.tiling.products import launch, relay
 from sepconv.tiling.products.block import (
     MAX_CHUNK_WORDS,
     ROW_BYTES,
@@ -18,10 +19,10 @@ from sepconv.tiling.products.block import (
     blocks,
     chunk_sizes,
 )
-from sepconv.tiling.products.estimate import Estimator, Work
+from sepconv.tiling.products.estimate import Work
 
 PATHS = (*launch.PATHS, "pixel_copies", "uneven_pixels", "plane_copies", "vector_copies")
-DEPTHS = (2, 3, 4)
+DEPTHS, RELAY_DEPTHS = (2, 3, 4), (5, 4, 3, 2)
 PLANAR_SKEW = 8  # pixels
 
 
@@ -30,7 +31,10 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
     problem = _with_planes_as_rows(typical)
     layer = Layer.of(problem)
     shapes = blocks(layer, engine, device, chunk_sizes(layer, MAX_CHUNK_WORDS), 1)
-    candidates = (shape._replace(depth=depth) for shape in shapes for depth in DEPTHS)
+    candidates = [shape._replace(depth=depth) for shape in shapes for depth in DEPTHS]
+    for shape in relay.blocks(problem, engine):
+        deepest_first = (shape._replace(depth=depth) for depth in RELAY_DEPTHS)
+        candidates += islice((it for it in deepest_first if _fits(problem, device, it)), 1)
     times = ((_microseconds(problem, device, block), block) for block in candidates)
     return sorted(it for it in times if it[0] < math.inf)
 
@@ -54,10 +58,11 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block) -
         "kCopyVector": vector,
     }
     source = launch.Source(
-        tiles=ceil_div(batch * height * width, block.pixels),
-        own_bytes=0,
+        tiles=block.tiles(ceil_div(batch * height * width, block.pixels)),
+        intermediate_bytes=0,
         stages=block.depth + 1,
         stage_bytes=_stage_bytes(block, is_planar, tensor_map is not None),
+        copy_bytes=vector * problem.element_bytes,
         tensor_map=tensor_map,
         constants=constants,
         arguments=pack_grid(batch, 1, height, width),
@@ -75,7 +80,11 @@ def _microseconds(problem: Problem, device: DeviceLimits, block: Block) -> float
     work = _work(problem, block)
     if work.shared_bytes > block.room(device):
         return math.inf
-    return Estimator(problem, device, block).microseconds(work)
+    return relay.estimator(problem, device, block).microseconds(work)
+
+
+def _fits(problem: Problem, device: DeviceLimits, block: Block) -> bool:
+    return _work(problem, block).shared_bytes <= block.room(device)
 
 
 def _work(problem: Problem, block: Block) -> Work:

@@ -11,7 +11,7 @@ from sepconv.problem import Problem
 from sepconv.tensor_map import BOX_ALIGNMENT
 from sepconv.tiling.arithmetic import ceil_div, even_share, round_up
 from sepconv.tiling.patch import MAX_VECTOR, Patch, has_tap_blocks, patch_constants, tap_block
-from sepconv.tiling.products import launch
+from sepconv.tiling.products import launch, relay
 from sepconv.tiling.products.block import (
     MAX_CHUNK_WORDS,
     STEP_WORDS,
@@ -23,7 +23,7 @@ from sepconv.tiling.products.block import (
     chunk_sizes,
     modest_block,
 )
-from sepconv.tiling.products.estimate import Estimator, Work, patch_instructions
+from sepconv.tiling.products.estimate import Work, patch_instructions
 from sepconv.tiling.products.typical import THIN_SIDE
 from sepconv.tiling.products.window import Box, Window
 
@@ -69,17 +69,22 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
     patches = _patches(typical, is_small)
 
     def timed(tiles: Iterator[Tile]) -> list[tuple[float, Tile]]:
-        times = ((microseconds(typical, device, tile), tile) for tile in tiles)
+        times = (
+            (microseconds(typical, device, tile), tile)
+            for tile in tiles
+            if _has_registers(typical, device, tile)
+        )
         return sorted(it for it in times if it[0] < math.inf)
 
     tiles = (Tile(block, patch) for block in shapes for patch in patches)
-    ranking = timed(tile for tile in tiles if _has_registers(typical, device, tile))
+    ranking = timed(tiles)
     other_depths = (
         tile._replace(block=tile.block._replace(depth=depth))
         for _, tile in ranking[:SHORTLIST]
         for depth in (1, 3)
     )
-    return sorted(ranking + timed(other_depths))
+    relays = (Tile(block, patch) for block in relay.blocks(typical, engine) for patch in patches)
+    return sorted(ranking + timed(other_depths) + timed(relays))
 
 
 def microseconds(problem: Problem, device: DeviceLimits, tile: Tile) -> float:
@@ -123,10 +128,11 @@ def plan(kernel: Kernel, problem: Problem, device: DeviceLimits, tile: Tile) -> 
     tensor_map = window.tensor_map(box) if best else None
     is_copied = best is not None and tensor_map is None
     source = launch.Source(
-        tiles=math.prod(counts),
-        own_bytes=_intermediate_bytes(block, box),
-        stages=block.depth,
+        tiles=block.tiles(math.prod(counts)),
+        intermediate_bytes=_intermediate_bytes(block, box),
+        stages=_count_windows(block),
         stage_bytes=window.stage_bytes(box) if best else 0,
+        copy_bytes=window.copy_bytes,
         tensor_map=tensor_map,
         constants=constants,
         arguments=arguments + pack_ints(problem.output.shape[0], box.images),
@@ -178,16 +184,25 @@ def _has_registers(problem: Problem, device: DeviceLimits, tile: Tile) -> bool:
     block, patch = tile
     tap_rows, tap_cols = tap_block(problem, patch)
     values = patch.rows * patch.cols + min(patch.rows, tap_rows) * tap_cols
+    needed = max(values * patch.lanes, 40) + PATCH_REGISTERS
+    if block.is_relay:
+        return needed <= block.relay_registers(holds_inputs=True)[1]
     sums = block.sums if block.chunks > 1 else 0  # with one chunk, they come after the patch
-    return sums + max(values * patch.lanes, 40) + PATCH_REGISTERS <= block.registers(device)
+    return sums + needed <= block.registers(device)
 
 
 def _intermediate_bytes(block: Block, box: Box) -> int:
     return round_up(math.prod(box) * block.input_pitch, BOX_ALIGNMENT)
 
 
+def _count_windows(block: Block) -> int:
+    """Without a relay, a window is free before the product starts."""
+    return block.depth + block.is_relay
+
+
 def _shared_bytes(block: Block, window: Window, box: Box) -> int:
-    return _intermediate_bytes(block, box) + block.depth * window.stage_bytes(box)
+    intermediates = launch.count_intermediates(block) * _intermediate_bytes(block, box)
+    return intermediates + _count_windows(block) * window.stage_bytes(box)
 
 
 def _fits(block: Block, window: Window, box: Box, room: int) -> bool:
@@ -198,7 +213,7 @@ def _best_box(problem: Problem, device: DeviceLimits, tile: Tile) -> tuple[float
     """Boxes are launch arguments, so each call gets its own."""
     assert problem.depthwise is not None
     block, patch = tile
-    window, estimator = Window(problem, block, patch), Estimator(problem, device, block)
+    window, estimator = Window(problem, block, patch), relay.estimator(problem, device, block)
     outputs, patch_threads = patch.rows * patch.cols, block.chunk_channels // patch.lanes
     instructions = patch_instructions(problem, outputs * patch.lanes, window.patch_loads())
     width = problem.output.shape[3]
