@@ -27,7 +27,7 @@ struct RelayProduct {
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     if (threadIdx.x == 0) {
       reset_counters<kBuffers>(Cursor{}.counter(), 1 + kFillers);
-      reset_counters<kBuffers>(release_counter({}), kPair * Shape::kThreads / kWarpSize);
+      reset_counters<kBuffers>(release_counter({}), kPair * kReleasers);
       if constexpr (Source::kComputes) reset_counters<kStages>(stage_counter({}), 1);
     }
     sync_blocks<kPair>();  // the counters are ready
@@ -41,10 +41,22 @@ struct RelayProduct {
   }
 
  private:
-  // Those who arrive for a chunk's inputs: warps, threads, or nobody but the leader
-  static constexpr int kFillers = Source::kComputes     ? Shape::kCopyThreads / kWarpSize
-                                  : Config::kBulkSource ? 0
-                                                        : Shape::kCopyThreads;
+  // The threads that arrive for a chunk's inputs, besides the leader
+  static constexpr int kFillers =
+      Source::kComputes || !Config::kBulkSource ? Shape::kCopyThreads : 0;
+  // Where threads write the inputs, racecheck does not accept one lane's arrival for its warp.
+  static constexpr int kReleasers = kFillers > 0 ? Shape::kThreads : Shape::kThreads / kWarpSize;
+
+  static SEPCONV_DEVICE void release(const Cursor& at) {
+    if constexpr (kFillers > 0) {
+#pragma unroll
+      for (int block = 0; block < kPair; ++block)
+        arrive_in_block<kPair>(block, release_counter(at));
+    } else {
+      __syncwarp();  // every lane has read the chunk
+      if (Shape::lane() < kPair) arrive_in_block<kPair>(Shape::lane(), release_counter(at));
+    }
+  }
 
   // The last warp is the likeliest to have no patch to compute.
   static SEPCONV_DEVICE bool is_leader() {
@@ -95,8 +107,7 @@ struct RelayProduct {
         start_stage();
         if (Config::kBulkSource) wait_for_round(stage_counter(at), at.stage_parity);
         source.compute(at.tile, at.chunk, schedule.stage(at), schedule.inputs(at));
-        __syncwarp();  // every lane has stored its patches
-        if (Shape::lane() == 0) arrive(at.counter());
+        arrive(at.counter());
       } else if constexpr (!Config::kBulkSource) {
         source.start_copy(at.tile, at.chunk, schedule.stage(at));
         Source::kCopiesInBackground ? arrive_after_copies(at.counter()) : arrive(at.counter());
@@ -122,8 +133,7 @@ struct RelayProduct {
       do {
         wait_for_round(at.counter(), at.parity);
         warp.add(schedule.inputs(at), source.last_slot(), schedule.weights(at), [] {});
-        __syncwarp();  // every lane has read the chunk
-        if (Shape::lane() < kPair) arrive_in_block<kPair>(Shape::lane(), release_counter(at));
+        release(at);
       } while (schedule.advance(at));
       ProductStore<Config>::run(call, schedule.first_channel(), warp, source.locator(tile));
     }
