@@ -47,6 +47,7 @@ def test_a_peer_that_cannot_be_warmed_is_passed_over():
 def test_calls_from_python_take_turns(monkeypatch):
     pytest.importorskip("pytest_benchmark")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k 1x64x14x14-depthwise-function")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which turns pytest-benchmark off
     cases, run_cases = [], host_times._run_cases
     monkeypatch.setattr(host_times, "_run_cases", lambda it: cases.extend(run_cases(it)) or cases)
     (row,) = host_times.measure_eager_calls("now")

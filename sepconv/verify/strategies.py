@@ -42,6 +42,7 @@ SIZES = st.one_of(st.integers(1, 20), st.sampled_from([4, 8, 16, 24, 33, 40, 65,
 LARGE_SIZES = st.sampled_from([28, 32, 33, 38, 56, 75])
 FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72, 249]))
 MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
+WIDE_CHANNELS = st.sampled_from([256, 200, 232])
 MULTIPLIERS = _mostly([1], [2, 3])
 
 
@@ -139,7 +140,19 @@ def cases_reaching(
         (plan,) = plans_for(case, variant, limits)
         return plan.kernel == kernel and (path is None or path in plan.paths)
 
-    return cases_for(variant, operator, limits).filter(reaches)
+    drawn = cases_for(variant, operator, limits)
+    if path == "relay":  # too few cases would be this wide by chance
+        drawn = st.builds(_widened, drawn, WIDE_CHANNELS, WIDE_CHANNELS)
+    return drawn.filter(reaches)
+
+
+def _widened(case: Case, channels: int, out_channels: int) -> Case:
+    """With dense weights, on a whole Hopper GPU."""
+    batch, _, height, width = case.input_shape
+    placements = {name: it for name, it in case.placements.items() if name != "pointwise_weight"}
+    case = replace(case, input_shape=(batch, channels, height, width), out_channels=out_channels)
+    case = replace(case, tf32=True, small_device=False, plain_instructions=False)
+    return _affordable(replace(case, placements=placements))
 
 
 def cases_for(variant: str, operator: Operator, limits: DeviceLimits) -> st.SearchStrategy[Case]:
