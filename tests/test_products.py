@@ -78,9 +78,10 @@ def test_auto_fuses_narrow_blocks_and_splits_wide_ones(config):
     assert kernels("xception_19")[1:] == ["fused_pointwise"]
 
 
-def test_auto_leaves_a_bare_wide_product_to_cudnn_and_says_so():
+@pytest.mark.parametrize("config", ["bfloat16/nhwc", "float32/nhwc"])
+def test_auto_leaves_a_bare_wide_product_to_cudnn_and_says_so(config):
     case = Case("pointwise", (128, 2048, 14, 14), (1, 1), out_channels=2048)
-    choice = choose("auto", Workload("", "", case).problem("bfloat16/nhwc"), DeviceLimits())
+    choice = choose("auto", Workload("", "", case).problem(config), DeviceLimits())
     assert choice.variant == "torch" and "expected to be faster" in choice.reason
 
 

@@ -27,6 +27,7 @@ NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and ba
 PYTORCH_MARGIN = 0.95  # both estimates err, and a tie is safer with PyTorch
 # From here on cuDNN reaches 97% of the memory floor or more, and our product 94 to 96%.
 CUDNN_FLOOR_CHANNELS, CUDNN_FLOOR_BYTES = 64, 2**31
+CUDNN_PEAK_CHANNELS = 512  # from here on the tensor cores limit both, and ours at best ties
 
 
 def preference(problem: Problem, device: DeviceLimits) -> Preference | None:
@@ -57,8 +58,8 @@ def _fusing_pays(problem: Problem, device: DeviceLimits) -> bool:
 def _pointwise_preference(problem: Problem, device: DeviceLimits) -> Preference:
     if refusal := fused.VARIANT.refusal(problem, device):
         return Preference("torch", f"fused cannot run this call: {refusal}")
-    if _is_long_and_bare(problem):
-        return Preference("torch", "cuDNN is at the memory floor on a bare product this large")
+    if _is_cudnns_best_case(problem):
+        return Preference("torch", "PyTorch is expected to be faster on a bare product this large")
     like = typical(problem)
     with_residual = replace(like, pointwise=problem.pointwise)
     theirs = pytorch_us(with_residual, device, matrix_product.applies(problem))
@@ -67,16 +68,17 @@ def _pointwise_preference(problem: Problem, device: DeviceLimits) -> Preference:
     return Preference("fused", "it is expected to be faster than PyTorch", fused.plan_for_batch)
 
 
-def _is_long_and_bare(problem: Problem) -> bool:
-    """Whether it is an NHWC product with nothing to fuse, too long for our estimates to judge."""
+def _is_cudnns_best_case(problem: Problem) -> bool:
+    """Whether it is an NHWC product with nothing to fuse, too large for our estimates to judge."""
     pointwise, input = problem.pointwise, problem.input
     assert pointwise is not None
+    is_long = input.shape[1] >= CUDNN_FLOOR_CHANNELS and problem.bytes_moved >= CUDNN_FLOOR_BYTES
+    is_wide = min(input.shape[1], problem.output.shape[1]) >= CUDNN_PEAK_CHANNELS
     return (
         not (pointwise.bias or pointwise.residual or pointwise.activation)
         and (pointwise.tf32 or problem.element_bytes == 2)
         and input.has_whole_vectors(1, problem.element_bytes)
-        and input.shape[1] >= CUDNN_FLOOR_CHANNELS
-        and problem.bytes_moved >= CUDNN_FLOOR_BYTES
+        and (is_long or is_wide)
     )
 
 
