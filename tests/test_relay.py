@@ -40,7 +40,7 @@ MULTIPROCESSORS = 2
         ("pointwise", "bfloat16/nchw", (3, 136, 10, 10), 136, "dense", "x96.*1 copying"),
         ("pointwise", "float32/nchw", (3, 200, 9, 11), 192, "dense", "x192.*1 copying"),
         ("separable", "bfloat16/nhwc", (3, 200, 14, 14), 256, "dense", "2 copying"),
-        ("separable", "float32/nchw", (3, 100, 14, 14), 136, "dense", "2 copying"),
+        ("separable", "float32/nhwc", (3, 100, 14, 14), 136, "crop", "2 copying"),
     ],
 )
 def test_relay_matches_conv2d(

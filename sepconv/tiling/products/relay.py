@@ -72,12 +72,13 @@ def blocks(problem: Problem, engine: Engine) -> Iterator[Block]:
     for width in sorted({round_up(share, CHANNEL_STEP) for share in shares}):
         block = Block(layer, engine, 2, 1, 1, width, MAX_CHUNK_WORDS, resident=1, copy_groups=1)
         if weight_map(problem, block):
-            yield from _computing(block) if problem.depthwise else _copying(problem, block)
+            yield from _computing(problem, block) if problem.depthwise else _copying(problem, block)
 
 
-def _computing(block: Block) -> list[Block]:
-    """Two launches are faster than a depthwise stage for each tile of channels."""
-    return [block._replace(copy_groups=2)] if block.channel_tiles == 1 else []
+def _computing(problem: Problem, block: Block) -> list[Block]:
+    """It cannot afford a depthwise stage for each tile of channels, or NCHW's costlier windows."""
+    pays = block.channel_tiles == 1 and not problem.input.is_planar
+    return [block._replace(copy_groups=2)] if pays else []
 
 
 def _copying(problem: Problem, block: Block) -> list[Block]:
