@@ -56,6 +56,10 @@ class Layer(NamedTuple):
         vector = min(output.vector_along(3, size), MAX_PLANE_VECTOR)
         return Layer(size, words, output.shape[1], False, vector)
 
+    def splits(self, unit_bytes: int) -> bool:
+        """Whether some dense rows of its inputs and weights start within such a unit of memory."""
+        return self.words * WORD_BYTES % unit_bytes > 0
+
     @property
     def run(self) -> int:
         """The neighbouring output channels that a thread holds."""

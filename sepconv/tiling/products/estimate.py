@@ -91,6 +91,11 @@ class Work(NamedTuple):
     patches: int = 0  # counted once for each thread that shares one
     patch_instructions: float = 0
 
+    @property
+    def copies(self) -> float:
+        """The pieces that threads copy"""
+        return self.copy_bytes and self.input_bytes / self.copy_bytes
+
 
 def patch_instructions(problem: Problem, outputs: int, loads: int) -> float:
     """`loads` counts conversions too."""
@@ -119,7 +124,7 @@ class Estimator:
         self._rounding = ROUNDED_WORD * block.warp_tiles * block.chunk_words * is_rounded
         finish = ACTIVATION_STEP * ACTIVATION_STEPS[problem.pointwise.activation]
         self._finish_instructions = TILE + block.sums * (finish + STORE / layer.store_vector)
-        splits_lines = block.chunks > 1 and layer.words * WORD_BYTES % LINE_BYTES > 0
+        splits_lines = block.chunks > 1 and layer.splits(LINE_BYTES)
         self._lines = 1 + SPLIT_LINES * splits_lines
 
     def microseconds(self, work: Work) -> float:
@@ -129,7 +134,7 @@ class Estimator:
         together = min(block.resident, multiprocessor_tiles)
         weights = 1 / block_tiles if keeps_weights(block, device, work.shared_bytes) else 1
 
-        copies = work.copy_bytes and work.input_bytes / work.copy_bytes / block.threads
+        copies = work.copies / block.threads
         own = self._product_instructions + copies * COPY + weights * self._weight_instructions
         if self._problem.depthwise or work.copy_bytes:
             own += self._rounding

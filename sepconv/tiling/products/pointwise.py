@@ -1,6 +1,7 @@
 """Tiles and launches of kernels/pointwise.cu."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -31,12 +32,16 @@ def ranked(typical: Problem, device: DeviceLimits, engine: Engine) -> list[tuple
     problem = _with_planes_as_rows(typical)
     layer = Layer.of(problem)
     shapes = blocks(layer, engine, device, chunk_sizes(layer, MAX_CHUNK_WORDS), 1)
-    candidates = [shape._replace(depth=depth) for shape in shapes for depth in DEPTHS]
+
+    def fitting(shape: Block, depths: Sequence[int]) -> Iterator[tuple[float, Block]]:
+        for block in (shape._replace(depth=depth) for depth in depths):
+            if (time := _microseconds(problem, device, block)) < math.inf:
+                yield time, block
+
+    ranking = [it for shape in shapes for it in fitting(shape, DEPTHS)]
     for shape in relay.blocks(problem, engine):
-        deepest_first = (shape._replace(depth=depth) for depth in RELAY_DEPTHS)
-        candidates += islice((it for it in deepest_first if _fits(problem, device, it)), 1)
-    times = ((_microseconds(problem, device, block), block) for block in candidates)
-    return sorted(it for it in times if it[0] < math.inf)
+        ranking += islice(fitting(shape, RELAY_DEPTHS), 1)  # the deepest ring that fits
+    return sorted(ranking)
 
 
 def microseconds(problem: Problem, device: DeviceLimits, block: Block) -> float:
@@ -81,10 +86,6 @@ def _microseconds(problem: Problem, device: DeviceLimits, block: Block) -> float
     if work.shared_bytes > block.room(device):
         return math.inf
     return relay.estimator(problem, device, block).microseconds(work)
-
-
-def _fits(problem: Problem, device: DeviceLimits, block: Block) -> bool:
-    return _work(problem, block).shared_bytes <= block.room(device)
 
 
 def _work(problem: Problem, block: Block) -> Work:

@@ -90,12 +90,8 @@ def _copying(problem: Problem, block: Block) -> list[Block]:
     if block.group_channels <= THREE_GROUP_CHANNELS:
         shapes.append(block._replace(pixel_groups=3))
     # Such rows double the L2 cache's work. On any others, a pair gains nothing.
-    paired_blocks = 2 if _splits(block.layer, SECTOR_BYTES) else 1
+    paired_blocks = 2 if block.layer.splits(SECTOR_BYTES) else 1
     return [shape._replace(paired_blocks=paired_blocks) for shape in shapes]
-
-
-def _splits(layer: Layer, unit_bytes: int) -> bool:
-    return layer.words * WORD_BYTES % unit_bytes > 0
 
 
 def estimator(problem: Problem, device: DeviceLimits, block: Block) -> Estimator:
@@ -118,15 +114,15 @@ class RelayEstimator(Estimator):
 
     def _transfer(self, work: Work, tiles: int) -> float:
         block = self._block
-        waste = 1 + SPLIT_LINES * _splits(block.layer, LINE_BYTES)
-        waste += SPLIT_SECTORS * _splits(block.layer, SECTOR_BYTES)
+        waste = 1 + SPLIT_LINES * block.layer.splits(LINE_BYTES)
+        waste += SPLIT_SECTORS * block.layer.splits(SECTOR_BYTES)
         sharers = tiles if keeps_weights(block, self._device, work.shared_bytes) else 1
         weights = block.channels * ROW_BYTES * waste / (sharers * block.paired_blocks)
         inputs = self._read_bytes(work) if work.read_run else work.input_bytes * waste
         return (inputs + weights) / L2_PER_CYCLE
 
     def _supply(self, work: Work) -> float:
-        copies = work.copy_bytes and work.input_bytes / work.copy_bytes / GROUP_THREADS
+        copies = work.copies / GROUP_THREADS
         blocking = BLOCKING_COPIES * (work.copy_bytes == 2)
         if not work.patches:
             return (COPY * copies + blocking) / self._block.copy_groups
