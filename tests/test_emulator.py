@@ -39,6 +39,7 @@ def reverse(run_test_kernel):
         ("kNoBarrierAfterRead", "missing barrier"),
         ("kWarpBarrierAfterOtherWarpsRead", "missing barrier"),
         ("kNoWarpBarrier", "missing barrier"),
+        ("kReadAfterWarpBarrier", "missing barrier"),
         ("kNoCopyWait", "missing copy wait"),
         ("kCopyWaitAfterBarrier", "missing (copy wait|barrier)"),
         ("kPendingCopyGroup", "missing copy wait before the shared read"),

@@ -17,6 +17,7 @@ enum Fault {
   kNoBarrierAfterRead,
   kWarpBarrierAfterOtherWarpsRead,
   kNoWarpBarrier,
+  kReadAfterWarpBarrier,
   kNoCopyWait,
   kCopyWaitAfterBarrier,
   kPendingCopyGroup,
@@ -68,6 +69,11 @@ struct Broken {
     __syncthreads();
     (stored + (me ^ 1)).load();
     if (kFault != kNoWarpBarrier) __syncwarp();
+    if (kFault == kReadAfterWarpBarrier) {  // and the writer is the last to have read
+      (stored + (me ^ 1)).load();
+      multiply_tiles(Half{}, values, {0, 0}, 0);  // the lanes meet here, but it orders no access
+      (stored + me).load();
+    }
     (stored + me).store(1.0f);
 
     copy_async<4>((copied + me).address, (input + me).address);

@@ -21,8 +21,9 @@ struct History {
   int writer = kNobody, reader = kNobody;  // the last ones
   int64_t written_in = -1, read_in = -1;
   int written_at, read_at, first_read_at;
-  unsigned reading_warps;  // a bit for each, since the last write or barrier
-  bool has_several_readers, awaits_copy = false;
+  unsigned reading_warps;           // a bit for each, since the last write or barrier
+  int other_reader, other_read_at;  // the last one besides `reader`, if any
+  bool awaits_copy = false;
 };
 
 struct Copy {
@@ -98,14 +99,16 @@ bool knows_of_another_lane(int warp, int time) {
   return false;
 }
 
-// Of several readers, only the last, their warps and the time of the first read are kept.
+// Of several readers, only the last two, their warps and the time of the first read are kept.
 bool knows_of_reads(const History& history) {
   if (history.read_in != interval) return true;
-  for (int warp = 0; history.has_several_readers && warp < kWarpSize; ++warp) {
+  if (!knows_of(history.reader, history.read_at)) return false;
+  if (history.other_reader == kNobody) return true;
+  for (int warp = 0; warp < kWarpSize; ++warp) {
     const bool has_read = history.reading_warps >> warp & 1;
     if (has_read && !knows_of_another_lane(warp, history.first_read_at)) return false;
   }
-  return knows_of(history.reader, history.read_at);
+  return knows_of(history.other_reader, history.other_read_at);
 }
 
 void note_write(int offset, int bytes, bool awaits_copy, int thread, int time) {
@@ -205,9 +208,11 @@ void read_shared(int offset, void* into, int bytes) {
     if (history.read_in != interval) {
       history.reading_warps = 0;
       history.first_read_at = current_time();
+      history.other_reader = kNobody;
+    } else if (history.reader != me) {
+      history.other_reader = history.reader;
+      history.other_read_at = history.read_at;
     }
-    history.has_several_readers =
-        history.reading_warps && (history.has_several_readers || history.reader != me);
     history.reading_warps |= 1u << me / kWarpSize;
     history.reader = me;
     history.read_in = interval;

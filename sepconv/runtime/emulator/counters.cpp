@@ -1,5 +1,6 @@
 // Counters in shared memory, and the barriers of teams, which behave like them.
 #include <map>
+#include <utility>
 
 #include "checked_memory.h"
 #include "machine.h"
@@ -39,14 +40,12 @@ void arrive(int offset) {
   const int time = current_time();
   tell(counter.arriving);
   if (++counter.arrived < counter.expected) return;
-  counter = {counter.expected,
-             0,
-             counter.round + 1,
-             {},
-             counter.arriving,
-             int(thread_index.x),
-             time,
-             false};
+  counter.arrived = 0;
+  ++counter.round;
+  counter.ended = std::exchange(counter.arriving, {});
+  counter.last_thread = thread_index.x;
+  counter.last_time = time;
+  counter.has_landed = false;
   wake_sleepers();
 }
 
