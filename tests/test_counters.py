@@ -39,3 +39,13 @@ def test_a_hand_over_delivers_every_round(reverse, device):
 def test_a_missing_step_is_caught(reverse, fault, message):
     with pytest.raises(EmulatorFault, match=message):
         reverse(fault)
+
+
+def test_a_team_barrier_orders_the_reads_of_its_last_arrivals(run_test_kernel):
+    def run(has_barrier):
+        constants = {"kHasBarrier": has_barrier}
+        return run_test_kernel("stragglers", constants, torch.ones(1), torch.empty(2), 1, 64, 16)
+
+    assert run(has_barrier=True).tolist() == [1, 1]
+    with pytest.raises(EmulatorFault, match="missing barrier"):
+        run(has_barrier=False)

@@ -60,9 +60,13 @@ void wait_for_round(int offset, int parity) {
 
 void team_barrier(int number, int threads) {
   const int offset = -1 - number;
-  const int round = counters.try_emplace(offset, Counter{threads}).first->second.round;
-  arrive(offset);
-  wait_for_round(offset, round % 2);
+  const Counter& counter = counters.try_emplace(offset, Counter{threads}).first->second;
+  // The second meeting tells each thread that the others stood still until the last had come.
+  for (int meeting = 0; meeting < 2; ++meeting) {
+    const int parity = counter.round % 2;
+    arrive(offset);
+    wait_for_round(offset, parity);
+  }
 }
 
 }  // namespace sepconv::machine
