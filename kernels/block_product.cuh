@@ -23,7 +23,7 @@ struct BlockProduct {
     const int first_channel = schedule.first_channel();
     const Source source(call, tiling.source);
     auto ahead = schedule.start(), at = ahead;
-    const bool is_leader = Shape::thread() == Shape::kThreads - kWarpSize;
+    const bool is_leader = Shape::is_leader();
     if constexpr (kCopiesInBulk) {
       if (is_leader) reset_counters<kDepth + 1>(Shape::kCounters, 1);
     }

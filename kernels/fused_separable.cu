@@ -2,8 +2,7 @@
 // as depthwise patches. A tile is a box of outputs, or several whole planes. Threads lie along the
 // channels in both layouts, and the intermediate never leaves shared memory. Memory bandwidth is
 // the limit on large planes; on wide layers, instruction issue and the tensor cores are.
-#include "block_product.cuh"
-#include "relay_product.cuh"
+#include "product.cuh"
 #include "staged_window.cuh"
 
 namespace sepconv {
@@ -137,8 +136,6 @@ class DepthwiseInput {
 };
 
 template <class Config>
-using FusedSeparable =
-    Choose<ProductShape<Config>::kIsRelay, RelayProduct<Config, DepthwiseInput<Config>>,
-           BlockProduct<Config, DepthwiseInput<Config>>>;
+using FusedSeparable = ProductOf<Config, DepthwiseInput<Config>>;
 
 }  // namespace sepconv

@@ -1,8 +1,7 @@
 // A pointwise layer is the block product with its input copied as it lies. A tile is a run of
 // pixels that may cross rows and images, so small planes waste no threads. Memory bandwidth is the
 // limit for narrow layers; on CUDA cores, and for wide layers, arithmetic is.
-#include "block_product.cuh"
-#include "relay_product.cuh"
+#include "product.cuh"
 
 namespace sepconv {
 
@@ -97,7 +96,6 @@ class CopiedInput {
 };
 
 template <class Config>
-using Pointwise = Choose<ProductShape<Config>::kIsRelay, RelayProduct<Config, CopiedInput<Config>>,
-                         BlockProduct<Config, CopiedInput<Config>>>;
+using Pointwise = ProductOf<Config, CopiedInput<Config>>;
 
 }  // namespace sepconv

@@ -68,6 +68,9 @@ struct ProductShape {
   static SEPCONV_DEVICE u32 lane() { return threadIdx.x % kWarpSize; }
   static SEPCONV_DEVICE u32 channel_group() { return thread() / kPixelThreads; }
   static SEPCONV_DEVICE int warp_slot() { return thread() / kWarpSize % kPixelWarps * kWarpPixels; }
+
+  // It starts the bulk copies. The last warp is the likeliest to have no patch to compute.
+  static SEPCONV_DEVICE bool is_leader() { return copy_thread() == kCopyThreads - kWarpSize; }
 };
 
 // For a grid without channels

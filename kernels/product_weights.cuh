@@ -32,7 +32,8 @@ class ProductWeights {
       if constexpr (Config::kPairedBlocks == 1) {
         copy_box_async(counter, buffer + group * kGroupBytes, kGroupBytes, map, corner);
       } else {
-        share_box_async(chunk % 2, counter, buffer + group * kGroupBytes, kGroupBytes, map, corner);
+        const u32 sender = chunk % 2;  // the blocks take turns
+        share_box_async(sender, counter, buffer + group * kGroupBytes, kGroupBytes, map, corner);
       }
     }
   }

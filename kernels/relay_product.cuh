@@ -17,7 +17,8 @@ struct RelayProduct {
   using Cursor = typename Schedule::Cursor;
   // Groups whose copies block take turns at chunks, so that one's wait overlaps another's work.
   static constexpr u32 kTurns = Config::kCopyTurns;
-  static constexpr int kMaxThreads = Shape::kThreads + kTurns * Shape::kCopyThreads, kMinBlocks = 1;
+  static constexpr int kMaxThreads = Shape::kThreads + kTurns * Shape::kCopyThreads;
+  static constexpr int kMinBlocks = Config::kMinBlocks;
   static constexpr int kBuffers = Config::kDepth + 1, kPair = Config::kPairedBlocks;
   static constexpr int kStages = Config::kStages;
   static_assert(kTurns <= kBuffers);  // or a group could miss a whole round of a counter
@@ -36,7 +37,7 @@ struct RelayProduct {
       multiply(call, tiling);
     } else {
       give_registers<Config::kCopyRegisters>();
-      if (kFillers > 0 || is_leader()) supply(call, tiling);
+      if (kFillers > 0 || Shape::is_leader()) supply(call, tiling);
     }
   }
 
@@ -58,11 +59,6 @@ struct RelayProduct {
     }
   }
 
-  // The last warp is the likeliest to have no patch to compute.
-  static SEPCONV_DEVICE bool is_leader() {
-    return Shape::copy_thread() == Shape::kCopyThreads - kWarpSize;
-  }
-
   // Its round ends when every warp has read the chunk.
   static SEPCONV_DEVICE int release_counter(const Cursor& at) {
     return at.counter() + kBuffers * Shape::kCounterBytes;
@@ -78,7 +74,7 @@ struct RelayProduct {
     Cursor at = schedule.start(), ahead = at;
     const auto start_stage = [&] {
       if (schedule.has_work(ahead)) {
-        if (Config::kBulkSource && is_leader()) {
+        if (Config::kBulkSource && Shape::is_leader()) {
           schedule.start_bulk_source(source, ahead, stage_counter(ahead));
           arrive(stage_counter(ahead));
         }
@@ -96,7 +92,7 @@ struct RelayProduct {
          schedule.advance(at)) {
       if (turn++ % kTurns != 0) continue;
       wait_for_buffer();
-      if (is_leader()) {
+      if (Shape::is_leader()) {
         if (!Source::kComputes) schedule.start_bulk_source(source, at, at.counter());
         schedule.start_bulk_weights(at);
         arrive(at.counter());
@@ -110,7 +106,11 @@ struct RelayProduct {
         arrive(at.counter());
       } else if constexpr (!Config::kBulkSource) {
         source.start_copy(at.tile, at.chunk, schedule.stage(at));
-        Source::kCopiesInBackground ? arrive_after_copies(at.counter()) : arrive(at.counter());
+        if constexpr (Source::kCopiesInBackground) {
+          arrive_after_copies(at.counter());
+        } else {
+          arrive(at.counter());
+        }
       }
     }
     // The block must outlive its copies, and its partner's arrivals.

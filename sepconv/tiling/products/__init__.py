@@ -1,1 +1,1 @@
-"""Tiles and launches of the kernels built on kernels/block_product.cuh."""
+"""Tiles and launches of the kernels built on kernels/product.cuh."""

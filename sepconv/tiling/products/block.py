@@ -16,7 +16,7 @@ STEP_WORDS = 8
 ROW_BYTES = 128  # of weights, in a chunk
 MAX_CHUNK_WORDS = ROW_BYTES // WORD_BYTES
 SWIZZLE_BYTES = 8 * ROW_BYTES
-COUNTER_BYTES = 128
+ALL_COUNTERS_BYTES = 128
 # The sizes of kernels/product_store.cuh
 SLICE_CHANNELS = 16
 MAX_PLANE_VECTOR = 4
@@ -104,9 +104,12 @@ class Block(NamedTuple):
         return self.copy_groups > 0
 
     @property
-    def threads(self) -> int:
-        """Those that multiply"""
+    def product_threads(self) -> int:
         return self.pixel_groups * self.channel_groups * GROUP_THREADS
+
+    @property
+    def threads(self) -> int:
+        return self.product_threads + self.copy_groups * GROUP_THREADS
 
     @property
     def pixels(self) -> int:
@@ -145,12 +148,12 @@ class Block(NamedTuple):
             teams = self.pixel_groups if self.is_relay else 1
             return self.channel_groups * SLICE_CHANNELS * (self.pixels + 4 * teams) * WORD_BYTES
         is_direct = self.layer.store_vector * self.layer.size == VECTOR_BYTES
-        return 0 if is_direct else self.threads // WARP_SIZE * WARP_OUTPUT_BYTES
+        return 0 if is_direct else self.product_threads // WARP_SIZE * WARP_OUTPUT_BYTES
 
     def shared_bytes(self, keeps_weights: bool) -> int:
         """What the product needs besides its source's."""
         chunks = self.chunks if keeps_weights else min(self.chunks, self.depth + 1)
-        rest = COUNTER_BYTES + self.channels * WORD_BYTES + self.output_bytes
+        rest = ALL_COUNTERS_BYTES + self.channels * WORD_BYTES + self.output_bytes
         return round_up(rest, SWIZZLE_BYTES) + chunks * self.channels * ROW_BYTES
 
     def room(self, device: DeviceLimits, keeps_weights: bool = False) -> int:
@@ -159,13 +162,13 @@ class Block(NamedTuple):
 
     def registers(self, device: DeviceLimits) -> int:
         """What a thread can count on."""
-        share = min(MAX_REGISTERS, REGISTERS // (self.threads * self.resident) // 8 * 8)
+        share = min(MAX_REGISTERS, REGISTERS // (self.product_threads * self.resident) // 8 * 8)
         return share if device.is_hopper else share - MARGIN_REGISTERS
 
     def relay_registers(self, holds_inputs: bool) -> tuple[int, int]:
         """For a thread that multiplies and one that copies. They trade what the launch gave."""
-        multiplying, copying = self.threads // GROUP_THREADS, self.copy_groups
-        at_launch = REGISTERS // ((multiplying + copying) * GROUP_THREADS) // 8 * 8
+        multiplying, copying = self.product_threads // GROUP_THREADS, self.copy_groups
+        at_launch = REGISTERS // self.threads // 8 * 8
         total = at_launch * (multiplying + copying)
         if holds_inputs:
             fragments = self.warp_tiles * self.chunk_words // 2

@@ -114,11 +114,13 @@ class Estimator:
     def __init__(self, problem: Problem, device: DeviceLimits, block: Block) -> None:
         assert problem.pointwise is not None
         self._problem, self._device, self._block, layer = problem, device, block, block.layer
-        self._warps = block.threads / GROUP_THREADS  # of a block, on each scheduler
+        self._warps = block.product_threads / GROUP_THREADS  # of a block, on each scheduler
         self._wave = block.wave(device)
         self._product_instructions, self._tensor_cycles = _product(problem, block)
 
-        pieces = block.channels * block.chunk_channels / weight_vector(problem) / block.threads
+        pieces = (
+            block.channels * block.chunk_channels / weight_vector(problem) / block.product_threads
+        )
         self._weight_instructions = 0 if weight_map(problem, block) else COPY * pieces
         is_rounded = layer.size == WORD_BYTES and block.engine != "cuda_cores"
         self._rounding = ROUNDED_WORD * block.warp_tiles * block.chunk_words * is_rounded
@@ -134,7 +136,7 @@ class Estimator:
         together = min(block.resident, multiprocessor_tiles)
         weights = 1 / block_tiles if keeps_weights(block, device, work.shared_bytes) else 1
 
-        copies = work.copies / block.threads
+        copies = work.copies / block.product_threads
         own = self._product_instructions + copies * COPY + weights * self._weight_instructions
         if self._problem.depthwise or work.copy_bytes:
             own += self._rounding
@@ -164,7 +166,7 @@ class Estimator:
         """The cycles from one of a block's chunks to the next."""
         block = self._block
         rounds = ceil_div(work.patches, GROUP_THREADS)
-        rounds_stalled = STALLS * ceil_div(work.patches, block.threads)
+        rounds_stalled = STALLS * ceil_div(work.patches, block.product_threads)
         step = BARRIERS + chunk + (rounds + rounds_stalled) * work.patch_instructions
         step += EXPOSED_PRODUCT * self._tensor_cycles
         if work.copy_bytes == 2:

@@ -7,7 +7,7 @@ from sepconv.arguments import pack_call, pack_divisor, pack_ints, padded, proble
 from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tensor_map import MAP_BYTES, MapAxis, TensorMap, map_tensor
-from sepconv.tiling.products.block import GROUP_THREADS, ROW_BYTES, Block
+from sepconv.tiling.products.block import ROW_BYTES, Block
 
 # Blocks that live long drift apart, until the halo and the half-written lines that one has touched
 # are no longer in the L2 cache for its neighbour. Past the first count, a block gets the second.
@@ -90,7 +90,7 @@ def plan(
         kernel,
         constants,
         blocks=pixel_blocks * block.channel_tiles,
-        threads=block.threads + block.copy_groups * GROUP_THREADS,
+        threads=block.threads,
         shared_bytes=own_bytes + source_bytes,
         arguments=pack_call(problem) + tiling,
         paths=paths | source.paths | {block.engine},

@@ -31,6 +31,7 @@ from sepconv.tiling.products.launch import keeps_weights, weight_map
 
 # Memory is the limit on narrower layers, and several resident blocks keep it busier.
 FEWEST_INPUTS, FEWEST_OUTPUTS = 96, 129
+ARRANGEMENT = (2, 1, 1)  # one of block.ARRANGEMENTS
 GROUP_CHANNELS = (128, 192, 256)  # at most
 CHANNEL_STEP = 32
 THREE_GROUP_CHANNELS = 192  # the most whose sums fit the registers
@@ -70,7 +71,9 @@ def blocks(problem: Problem, engine: Engine) -> Iterator[Block]:
         return
     shares = {even_share(layer.out_channels, most) for most in GROUP_CHANNELS}
     for width in sorted({round_up(share, CHANNEL_STEP) for share in shares}):
-        block = Block(layer, engine, 2, 1, 1, width, MAX_CHUNK_WORDS, resident=1, copy_groups=1)
+        block = Block(
+            layer, engine, *ARRANGEMENT, width, MAX_CHUNK_WORDS, resident=1, copy_groups=1
+        )
         if weight_map(problem, block):
             yield from _computing(problem, block) if problem.depthwise else _copying(problem, block)
 
@@ -83,11 +86,12 @@ def _computing(problem: Problem, block: Block) -> list[Block]:
 
 def _copying(problem: Problem, block: Block) -> list[Block]:
     input, size = problem.input, problem.element_bytes
+    has_blocking_copies = input.vector_along(3 if input.is_planar else 1, size) * size < WORD_BYTES
     if input.is_planar:
-        copies_block = input.vector_along(3, size) * size < WORD_BYTES
-        return [block._replace(copy_groups=1 + copies_block)]
+        return [block._replace(copy_groups=1 + has_blocking_copies)]
     shapes = [block]
-    if block.group_channels <= THREE_GROUP_CHANNELS:
+    # Blocking copies pass through registers, which a third group would take.
+    if block.group_channels <= THREE_GROUP_CHANNELS and not has_blocking_copies:
         shapes.append(block._replace(pixel_groups=3))
     # Such rows double the L2 cache's work. On any others, a pair gains nothing.
     paired_blocks = 2 if block.layer.splits(SECTOR_BYTES) else 1

@@ -244,7 +244,7 @@ def _boxes(problem: Problem, device: DeviceLimits, tile: Tile, window: Window) -
     down, across = ceil_div(height, patch.rows), ceil_div(width, patch.cols)
     wave, room = block.wave(device), block.room(device)
     # A small call is spread over the GPU, down to one patch for each thread.
-    at_once = ceil_div(block.threads * patch.lanes, block.chunk_channels)
+    at_once = ceil_div(block.product_threads * patch.lanes, block.chunk_channels)
     spread = max(at_once, 2 * batch * down * across // wave)
     patches = min(block.pixels // (patch.rows * patch.cols), spread)
 
