@@ -13,6 +13,7 @@ from sepconv.tiling.banded import CHUNK_COLS, WARP_PATCHES
 from sepconv.tiling.box import ELEMENT_BYTES, Extent, Layout, choose_access, lay_out
 
 MAX_WARPS = 8
+CUT_ROW_COST = 16  # in elements: each piece of an NCHW row is a separate run of global memory
 PATHS = (
     *("row_copies", "row_gather", "channel_vectors", "tap_blocks", "half_chunk", "spaced_rows"),
     *("bands", "column_tiles", "several_images"),
@@ -103,7 +104,10 @@ def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
     def work(box: Extent) -> int:
         count = count_box_patches(problem, tile, box)
         computed = round_up(count, WARP_PATCHES) * tile.patch_rows * CHUNK_COLS
-        staged = min(rows.size, rows.span(box.rows)) * min(cols.size, cols.span(box.cols))
+        input_rows = min(rows.size, rows.span(box.rows))
+        staged = input_rows * min(cols.size, cols.span(box.cols))
+        if box.cols < width and not problem.channels_last:
+            staged += CUT_ROW_COST * (input_rows + box.rows)
         boxes = ceil_div(height, box.rows) * ceil_div(width, box.cols) * ceil_div(batch, box.images)
         return boxes * (computed + box.images * staged)
 

@@ -25,6 +25,7 @@ KERNEL = Kernel(
     paths=(*box_tiling.PATHS, "several_rounds", "shared_channels"),
     tuned=True,
 )
+LOW_SPAN = 3  # rows of a filter; a box one patch high then has little halo
 SHORT_SPAN = 9  # rows of a filter; up to here one warp's patches are mostly not halo
 HUGE_TAPS = 400  # the filters then take as much shared memory as the planes
 TALL_PATCH_ROWS = 14
@@ -52,6 +53,8 @@ def choose_tile(problem: Problem) -> Tile:
         return Tile(patch_rows, 2, 1, 4)
     if rows.taps == 1:
         return Tile(patch_rows, 4, 1, 2)
+    if rows.taps <= LOW_SPAN and ceil_div(cols.outputs, WARP_PATCHES * CHUNK_COLS) == 2:
+        return Tile(patch_rows, 8, 2, 4)  # two warps take whole rows, which suits global memory
     plane_patches = ceil_div(rows.outputs, patch_rows) * ceil_div(cols.outputs, CHUNK_COLS)
     idles_a_warp = plane_patches < WARP_PATCHES and WARP_PATCHES % plane_patches > WARP_PATCHES // 4
     return Tile(patch_rows, 8, 2 if idles_a_warp else 1, 4)

@@ -21,8 +21,7 @@ BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
 # Neighbouring patches share so little that tiny ones lose nothing, and cuDNN is at the floor here.
 STRIDED_NHWC_BRIEF_MULTIPLY_ADDS = 250_000
 BANDED_WIDTH = 5  # a narrower filter makes a matrix that is nearly all zeros
-BANDED_TAPS = 24  # for each input
-ROW_BANDED_TAPS = 20  # a filter of one row takes a single pass
+BANDED_TAPS = 21  # for each input
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 PYTORCH_MARGIN = 0.95  # both estimates err, and a tie is safer with PyTorch
 # From here on cuDNN reaches 97% of the memory floor or more, and our product 94 to 96%.
@@ -106,7 +105,7 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     if is_tiny or (problem.channels_last and not is_sequences(problem)):
         pays = taps_per_input >= NHWC_BANDED_TAPS
     else:
-        pays = taps_per_input >= (ROW_BANDED_TAPS if rows.taps == 1 else BANDED_TAPS)
+        pays = taps_per_input >= BANDED_TAPS
     # Only this variant reads one layout and writes the other in whole vectors.
     pays = (pays and cols.taps >= BANDED_WIDTH) or problem.changes_layout
     variant = tensorcore.VARIANT
