@@ -35,7 +35,7 @@ from sepconv.tiling.gradients.problem import (
     Backward,
     Wanted,
 )
-from sepconv.variants import VARIANTS
+from sepconv.variants import EMPTY_INPUT, VARIANTS
 
 
 @dataclass
@@ -171,7 +171,7 @@ def _reason_to_hand_over(
     if variant == "torch":
         return "requested"
     if problem.input.elements == 0:
-        return "the input is empty, so there is nothing to launch"
+        return EMPTY_INPUT
     if variant != "auto":
         return None
     if wanted.bias and not (wanted.weight or wanted.input):

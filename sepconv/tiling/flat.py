@@ -21,6 +21,7 @@ from sepconv.tiling.patch import (
     has_tap_blocks,
     patch_constants,
     patch_paths,
+    suits_28_cols,
 )
 
 KERNEL = Kernel(
@@ -77,7 +78,7 @@ def choose_patch(problem: Problem) -> Patch:
     if is_dilated(rows) or is_dilated(cols):
         return Patch(height, 3, vector=1) if vector < 4 else Patch(height, max(4, vector))
     if cols.taps > FEW_TAPS and rows.taps > 1:
-        is_wide = vector > 1 and -width % 28 < 14 < width
+        is_wide = vector > 1 and suits_28_cols(width)
         return Patch(1, 28, vector=4) if is_wide else WIDE_FILTER_PATCH
 
     # A patch that spans its plane skips the padding, and its outputs are one run.

@@ -80,6 +80,11 @@ def covers(problem: Problem, rows: int, cols: int) -> bool:
     return problem.output.shape[2] <= rows and problem.output.shape[3] <= cols
 
 
+def suits_28_cols(width: int) -> bool:
+    """Whether patches of 28 columns leave no more of this width idle than patches of 14."""
+    return -width % 28 < 14
+
+
 def max_lanes(problem: Problem) -> int:
     """How many neighbouring channels one access can read and write."""
     if not problem.channels_last or problem.multiplier != 1:

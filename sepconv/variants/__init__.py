@@ -18,6 +18,7 @@ VARIANTS: dict[str, Variant] = {
 }
 NAMES = ("auto", *VARIANTS, "torch")
 LARGE_TENSOR = 2**28  # elements; no depthwise rule has a threshold beyond this
+EMPTY_INPUT = "the input is empty, so there is nothing to launch"
 
 
 class Choice(NamedTuple):
@@ -46,7 +47,7 @@ def _parse(origin: str, text: str) -> str:
 def choose(requested: str, problem: Problem, device: DeviceLimits) -> Choice | None:
     """What runs the problem, or None if its two stages are to be chosen for one by one."""
     if problem.input.elements == 0:
-        return Choice("torch", None, "the input is empty, so there is nothing to launch")
+        return Choice("torch", None, EMPTY_INPUT)
     if requested == "auto" and (entry := entry_for(problem, device)):
         return _tuned(entry, problem, device)
     candidate = (

@@ -9,7 +9,13 @@ from sepconv.problem import Axis, View
 from sepconv.tiling.arithmetic import ceil_div, even_share, round_up
 from sepconv.tiling.axis import MAX_SHARING_DILATION, count_patches
 from sepconv.tiling.gradients.problem import INPUT_GRADIENT, PARTIAL_SUMS, Backward
-from sepconv.tiling.patch import MAX_BLOCK_SPAN, MAX_BLOCK_TAPS, MAX_VECTOR, column_pitch
+from sepconv.tiling.patch import (
+    MAX_BLOCK_SPAN,
+    MAX_BLOCK_TAPS,
+    MAX_VECTOR,
+    column_pitch,
+    suits_28_cols,
+)
 
 THREADS = 128
 OTHER_GPU_REGISTERS = 40  # their compilers need more for the same patch
@@ -46,7 +52,7 @@ def wide_filter_patch(backward: Backward, may_be_wide: bool) -> GradientPatch | 
         return None
     if cols.taps <= 15:
         return patch_of(backward, 2, 14, vector=2, max_taps=45)
-    is_wide = may_be_wide and -cols.size % 28 < 14 < cols.size
+    is_wide = may_be_wide and suits_28_cols(cols.size)
     if is_wide or not backward.channels_last:
         return patch_of(backward, 1, 28 if is_wide else 14, vector=4, max_taps=32)
     return patch_of(backward, 2, 14, max_taps=32)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from sepconv.plan import DeviceLimits
 from sepconv.problem import Problem
-from sepconv.tiling.arithmetic import ceil_div, even_share, round_up
+from sepconv.tiling.arithmetic import SECTOR_BYTES, ceil_div, even_share, round_up
 from sepconv.tiling.products.block import (
     GROUP_THREADS,
     MAX_CHUNK_WORDS,
@@ -22,7 +22,6 @@ from sepconv.tiling.products.block import (
 from sepconv.tiling.products.estimate import (
     CYCLES_PER_US,
     LINE_BYTES,
-    SECTOR_BYTES,
     Estimator,
     Work,
     soft_maximum,
