@@ -26,7 +26,7 @@ KERNELS = (
 )
 # Up to here the taps and their sums fit the registers beside a patch: in 16 bits, which have the
 # tensor cores for larger filters, and in float32.
-TOGETHER_TAPS = (25, 31)
+HALF_TOGETHER_TAPS, FLOAT_TOGETHER_TAPS = 25, 31
 STRIDED_TOGETHER_TAPS = 49
 # These have a depthwise kernel of their own, which also makes the input gradient where it can.
 _APART = ("tiled", "tensorcore")
@@ -86,7 +86,7 @@ def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:
 
 def _pays_together(backward: Backward) -> bool:
     """Whether one launch for both gradients is faster than one for each."""
-    most = TOGETHER_TAPS[backward.forward.element_bytes > 2]
+    most = HALF_TOGETHER_TAPS if backward.forward.element_bytes == 2 else FLOAT_TOGETHER_TAPS
     if backward.depthwise.is_strided:
         most = STRIDED_TOGETHER_TAPS
     return backward.depthwise.taps <= most and backward.forward.multiplier == 1

@@ -12,7 +12,7 @@ def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
 
 
-def power_of_two_above(value: int) -> int:
+def power_of_two_at_least(value: int) -> int:
     return 1 << (value - 1).bit_length()
 
 

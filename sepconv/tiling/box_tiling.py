@@ -7,7 +7,7 @@ from sepconv.arguments import pack_call, pack_divisor, pack_grid, pack_ints
 from sepconv.plan import Constants, DeviceLimits, paths_taken
 from sepconv.problem import Problem
 from sepconv.tiling import banded
-from sepconv.tiling.arithmetic import ceil_div, even_share, power_of_two_above, round_up
+from sepconv.tiling.arithmetic import ceil_div, even_share, power_of_two_at_least, round_up
 from sepconv.tiling.axis import count_patches, shares_inputs, spacing
 from sepconv.tiling.banded import CHUNK_COLS, WARP_PATCHES
 from sepconv.tiling.box import ELEMENT_BYTES, Extent, Layout, choose_access, lay_out
@@ -72,7 +72,7 @@ def fit_buffers(
     all_patches = problem.output.elements // (tile.patch_rows * CHUNK_COLS * problem.multiplier)
     per_block = all_patches // (2 * device.multiprocessors * tile.channels)
     patches = min(
-        tile.patch_warps * WARP_PATCHES, max(WARP_PATCHES, power_of_two_above(per_block + 1))
+        tile.patch_warps * WARP_PATCHES, max(WARP_PATCHES, power_of_two_at_least(per_block + 1))
     )
     while patches:
         buffers = place(problem, tile, _choose_box(problem, tile, patches))
@@ -91,7 +91,7 @@ def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
     batch, _, height, width = problem.output.shape
     row_spacing = _row_spacing(problem, tile)
     group_rows = tile.patch_rows * row_spacing
-    channels = min(tile.channels, power_of_two_above(problem.input.shape[1]))
+    channels = min(tile.channels, power_of_two_at_least(problem.input.shape[1]))
 
     def shaped(most_cols: int) -> Extent:
         patch_cols = even_share(ceil_div(width, CHUNK_COLS), min(most_cols, patches // row_spacing))

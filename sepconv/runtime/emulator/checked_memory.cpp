@@ -104,7 +104,7 @@ bool knows_of_reads(const History& history) {
   if (history.read_in != interval) return true;
   if (!knows_of(history.reader, history.read_at)) return false;
   if (history.other_reader == kNobody) return true;
-  for (int warp = 0; warp < kWarpSize; ++warp) {
+  for (int warp = 0; warp < kMaxWarps; ++warp) {
     const bool has_read = history.reading_warps >> warp & 1;
     if (has_read && !knows_of_another_lane(warp, history.first_read_at)) return false;
   }

@@ -5,7 +5,7 @@
 
 namespace sepconv::machine {
 
-constexpr int kWarpSize = 32;
+constexpr int kWarpSize = 32, kMaxWarps = 32;
 
 // Mirrors _Tensor in backend.py. Strides are in bytes, largest first.
 struct Tensor {

@@ -24,7 +24,7 @@ Coordinate thread_index, block_index, block_size, grid_size;
 
 namespace {
 
-constexpr int kMaxThreads = 1024;
+constexpr int kMaxThreads = kMaxWarps * kWarpSize;
 constexpr size_t kStackBytes = 256 << 10, kGuardBytes = 64 << 10;
 constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 
@@ -45,7 +45,7 @@ struct Warp {
 void (*kernel)(const void*);
 const void* arguments;
 Thread threads[kMaxThreads];
-Warp warps[kMaxThreads / kWarpSize];
+Warp warps[kMaxWarps];
 char* stacks;
 std::vector<int> order;
 size_t turn;

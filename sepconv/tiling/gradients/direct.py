@@ -29,8 +29,6 @@ KERNEL = Kernel(
     paths=(*patches.PATHS, "channel_vectors", "several_slabs"),
     tuned=True,
 )
-
-
 FEW_PIXELS = 64  # a plane this small leaves few splits within the workspace, so blocks are larger
 SPARE_REGISTERS = 32
 NARROWER_SLABS = (16, 8, 4)  # in threads
@@ -94,25 +92,25 @@ def choose_tile(backward: Backward, device: DeviceLimits) -> Tile:
 
 
 def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
-    forward, wanted, cells = backward.forward, backward.wanted, apply_patch(backward, tile.patch)
+    forward, wanted, covering = backward.forward, backward.wanted, apply_patch(backward, tile.patch)
     channels = (forward.output if wanted.weight else forward.input).shape[1]
     most = WARP_SIZE if backward.channels_last else 1
-    widest = share_channels(channels, cells.lanes, forward.element_bytes, most)
-    grid = (forward.input.shape[0], 1, cells.rows.patches(), cells.cols.patches())
-    is_even = wanted.weight and cells.tap_blocks == 1
+    widest = share_channels(channels, covering.lanes, forward.element_bytes, most)
+    grid = (forward.input.shape[0], 1, covering.rows.patches(), covering.cols.patches())
+    is_even = wanted.weight and covering.tap_blocks == 1
     # The workspace allows a small call few splits, so narrower slabs must fill the GPU instead.
     for slab_threads in (widest, *(it for it in NARROWER_SLABS if it < widest)):
-        slabs = ceil_div(channels, slab_threads * cells.lanes)
+        slabs = ceil_div(channels, slab_threads * covering.lanes)
         members = tile.threads // slab_threads
-        passes, blocks_each = ceil_div(math.prod(grid), members), slabs * cells.tap_blocks
+        passes, blocks_each = ceil_div(math.prod(grid), members), slabs * covering.tap_blocks
         splits = count_splits(backward, device, passes, blocks_each, tile.resident, is_even)
         if splits >= passes or blocks_each * splits >= device.multiprocessors:
             break
 
     # An odd pitch spreads the staging of filters over the banks.
-    tap_pitch = (widest * (1 if wanted.weight else forward.multiplier) | 1) * cells.lanes
+    tap_pitch = (widest * (1 if wanted.weight else forward.multiplier) | 1) * covering.lanes
     taps_bytes = 4 * tap_pitch * backward.depthwise.taps * wanted.input
-    constants = patches.patch_constants(backward, cells) | {
+    constants = patches.patch_constants(backward, covering) | {
         "kGradientColPitch": column_pitch(forward.output),
         "kOutputColPitch": backward.input_gradient.strides[3],
         "kTapPitch": tap_pitch,
@@ -126,10 +124,10 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
         constants,
         blocks=blocks_each * splits,
         threads=members * slab_threads,
-        shared_bytes=max(taps_bytes, cells.sum_bytes(backward, members * slab_threads)),
+        shared_bytes=max(taps_bytes, covering.sum_bytes(backward, members * slab_threads)),
         arguments=pack_call(forward) + tiling,
-        paths=patches.patch_paths(backward, cells, splits)
-        | paths_taken(channel_vectors=cells.lanes > 1, several_slabs=slabs > 1),
+        paths=patches.patch_paths(backward, covering, splits)
+        | paths_taken(channel_vectors=covering.lanes > 1, several_slabs=slabs > 1),
         tile=f"patch {tile.patch}",
         written=patches.written(backward),
     )

@@ -13,7 +13,7 @@ from sepconv.tiling.flat import run_bytes
 from sepconv.tiling.gradients import patch as patches
 from sepconv.tiling.gradients.patch import (
     THREADS,
-    Cells,
+    Covering,
     GradientPatch,
     apply_patch,
     count_resident,
@@ -106,25 +106,25 @@ def choose_patch(backward: Backward) -> GradientPatch:
 def choose_tile(backward: Backward, device: DeviceLimits) -> Tile:
     """Staging the input's gradient turns ragged stores into whole vectors."""
     patch = choose_patch(backward)
-    cells = apply_patch(backward, patch)
+    covering = apply_patch(backward, patch)
     stages = (
         backward.wanted.input
-        and cells.vector_of(backward.input_gradient, backward) < cells.cols.inputs
+        and covering.vector_of(backward.input_gradient, backward) < covering.cols.inputs
     )
-    return Tile(patch, count_resident(backward, device, cells, SPARE_REGISTERS), stages)
+    return Tile(patch, count_resident(backward, device, covering, SPARE_REGISTERS), stages)
 
 
 def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split | None:
     """None if one band would crowd out other blocks."""
-    cells = apply_patch(backward, tile.patch)
-    teams = cells.tap_blocks * _team_channels(backward)
+    covering = apply_patch(backward, tile.patch)
+    teams = covering.tap_blocks * _team_channels(backward)
     pieces = [
-        _fill_piece(backward, cells, threads // teams, threads * passes // teams)
+        _fill_piece(backward, covering, threads // teams, threads * passes // teams)
         for passes, threads in itertools.product(PASSES, (THREADS, THREADS // 2, teams))
         if teams <= threads <= THREADS
     ]
     room = device.shared_bytes_for(MIN_BLOCKS)
-    launches = [_Launch(backward, device, tile, cells, piece) for piece in dict.fromkeys(pieces)]
+    launches = [_Launch(backward, device, tile, covering, piece) for piece in dict.fromkeys(pieces)]
     fitting = [it for it in launches if it.buffers.end <= room]
     return min(fitting, key=_Launch.cost).plan() if fitting else None
 
@@ -134,9 +134,9 @@ def _team_channels(backward: Backward) -> int:
     return backward.forward.multiplier if backward.wanted.weight else 1
 
 
-def _fill_piece(backward: Backward, cells: Cells, threads: int, most: int) -> Piece:
+def _fill_piece(backward: Backward, covering: Covering, threads: int, most: int) -> Piece:
     """Up to this many threads and patches for each block of taps, and at least a row of patches."""
-    rows, across = cells.rows, cells.cols.patches()
+    rows, across = covering.rows, covering.cols.patches()
     fitting = min(threads, most // (rows.patches() * across))
     planes = even_share(backward.forward.input.shape[1], fitting)
     group_rows = rows.inputs * rows.spacing
@@ -150,12 +150,12 @@ class _Launch:
     backward: Backward
     device: DeviceLimits
     tile: Tile
-    cells: Cells
+    covering: Covering
     piece: Piece
 
     @property
     def threads(self) -> int:
-        teams = self.piece.planes * _team_channels(self.backward) * self.cells.tap_blocks
+        teams = self.piece.planes * _team_channels(self.backward) * self.covering.tap_blocks
         return round_up(teams * self.piece.members, WARP_SIZE)
 
     @property
@@ -164,7 +164,7 @@ class _Launch:
 
     @property
     def bands(self) -> int:
-        return ceil_div(self.cells.rows.size, self.piece.band_rows)
+        return ceil_div(self.covering.rows.size, self.piece.band_rows)
 
     @property
     def pieces(self) -> int:
@@ -173,7 +173,7 @@ class _Launch:
 
     @property
     def band_patches(self) -> int:
-        return self.cells.rows.patches(self.piece.band_rows) * self.cells.cols.patches()
+        return self.covering.rows.patches(self.piece.band_rows) * self.covering.cols.patches()
 
     @property
     def resident(self) -> int:
@@ -193,12 +193,12 @@ class _Launch:
         second_stage = gradient + run_bytes(out_rows * cols.outputs, forward.element_bytes)
         taps = 2 * second_stage + input_bytes * self.tile.stages_output
         end = taps + 4 * out_planes * (stage.taps | 1) * wanted.input
-        sums = self.cells.sum_bytes(backward, self.threads)
+        sums = self.covering.sum_bytes(backward, self.threads)
         return Buffers(gradient, second_stage, 2 * second_stage, taps, max(end, sums))
 
     def cost(self) -> float:
         """Large pieces idle fewer threads. Small ones keep more blocks on a multiprocessor."""
-        rows, cols, wanted = self.cells.rows, self.cells.cols, self.backward.wanted
+        rows, cols, wanted = self.covering.rows, self.covering.cols, self.backward.wanted
         work = rows.strides * cols.strides * rows.taps * cols.taps * (wanted.input + wanted.weight)
         piece = ceil_div(self.band_patches, self.piece.members) * (work + PATCH_COST) + PIECE_COST
         wave = self.resident * self.device.multiprocessors
@@ -206,14 +206,14 @@ class _Launch:
         return (self.groups * self.pieces + wave / 2) * self.threads * piece * waiting
 
     def plan(self) -> Split:
-        backward, cells, piece = self.backward, self.cells, self.piece
+        backward, covering, piece = self.backward, self.covering, self.piece
         splits = count_splits(backward, self.device, self.pieces, self.groups, self.resident)
         team_channels = piece.planes * _team_channels(backward)
-        divisors = (self.groups, self.bands, cells.cols.patches(), piece.members, team_channels)
+        divisors = (self.groups, self.bands, covering.cols.patches(), piece.members, team_channels)
         tiling = b"".join(map(pack_divisor, divisors))
         tiling += pack_ints(backward.forward.input.shape[1], piece.planes, piece.band_rows)
         tiling += pack_ints(self.band_patches, self.pieces, splits, *self.buffers[:4])
-        constants = patches.patch_constants(backward, cells) | {
+        constants = patches.patch_constants(backward, covering) | {
             "kStagesOutput": self.tile.stages_output,
             "kMaxThreads": THREADS,
             "kMinBlocks": self.tile.resident,
@@ -225,7 +225,7 @@ class _Launch:
             threads=self.threads,
             shared_bytes=self.buffers.end,
             arguments=pack_call(backward.forward) + tiling,
-            paths=patches.patch_paths(backward, cells, splits)
+            paths=patches.patch_paths(backward, covering, splits)
             | paths_taken(
                 bands=self.bands > 1,
                 several_planes=piece.planes > 1,

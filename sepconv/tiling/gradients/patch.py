@@ -93,8 +93,8 @@ class Cover(NamedTuple):
         return max(0, -self.lead), most - self.lead
 
 
-class Cells(NamedTuple):
-    """A patch, applied to a problem."""
+class Covering(NamedTuple):
+    """How patches of one shape cover a problem's planes."""
 
     rows: Cover
     cols: Cover
@@ -134,7 +134,7 @@ def max_lanes(backward: Backward) -> int:
     return min(it.vector_along(1, forward.element_bytes) for it in (forward.input, forward.output))
 
 
-def apply_patch(backward: Backward, patch: GradientPatch) -> Cells:
+def apply_patch(backward: Backward, patch: GradientPatch) -> Covering:
     rows, cols, forward = backward.depthwise.rows, backward.depthwise.cols, backward.forward
     most = backward.depthwise.taps if backward.wanted.input else patch.max_taps
     tap_cols = _block_taps(cols, most // _least_block(rows))
@@ -151,21 +151,21 @@ def apply_patch(backward: Backward, patch: GradientPatch) -> Cells:
     across = cover(cols, patch.cols, tap_cols, vector > 1)
     is_packed = patch.lanes == 1 and across.spacing == 1
     input_vector = math.gcd(across.inputs, patch.vector) if is_packed else 1
-    return Cells(
+    return Covering(
         cover(rows, patch.rows, tap_rows, False), across, patch.lanes, input_vector, vector
     )
 
 
-def count_resident(backward: Backward, device: DeviceLimits, cells: Cells, spare: int) -> int:
+def count_resident(backward: Backward, device: DeviceLimits, covering: Covering, spare: int) -> int:
     """The most blocks of THREADS whose share of the registers holds a patch and `spare` more.
 
     The factors are fitted to the builds that did not spill. A stride keeps fewer values live.
     """
-    wanted, taps = backward.wanted, cells.rows.taps * cells.cols.taps
-    stride = math.sqrt(cells.rows.axis.stride * cells.cols.axis.stride)
-    held = taps * (1.25 * wanted.weight + 1.5 * wanted.input / stride)
-    held += cells.rows.inputs * cells.cols.inputs * (wanted.weight + wanted.input / 2) / stride**0.5
-    needed = held * cells.lanes + spare + (0 if device.is_hopper else OTHER_GPU_REGISTERS)
+    wanted, rows, cols = backward.wanted, covering.rows, covering.cols
+    stride = math.sqrt(rows.axis.stride * cols.axis.stride)
+    held = rows.taps * cols.taps * (1.25 * wanted.weight + 1.5 * wanted.input / stride)
+    held += rows.inputs * cols.inputs * (wanted.weight + wanted.input / 2) / stride**0.5
+    needed = held * covering.lanes + spare + (0 if device.is_hopper else OTHER_GPU_REGISTERS)
     return 4 if needed <= 128 else 3 if needed <= 168 else 2
 
 
@@ -178,8 +178,8 @@ def _block_taps(axis: Axis, most: int) -> int:
     return min(axis.taps, round_up(even_share(axis.taps, most), _least_block(axis)))
 
 
-def patch_constants(backward: Backward, cells: Cells) -> Constants:
-    forward, wanted, rows, cols = backward.forward, backward.wanted, cells.rows, cells.cols
+def patch_constants(backward: Backward, covering: Covering) -> Constants:
+    forward, wanted, rows, cols = backward.forward, backward.wanted, covering.rows, covering.cols
     (above, below), (left, right) = rows.known_padding(), cols.known_padding()
     return (geometry_constants(forward) | filter_constants(forward)) | {
         "kInputGradient": wanted.input,
@@ -188,7 +188,7 @@ def patch_constants(backward: Backward, cells: Cells) -> Constants:
         "kMultiplier": forward.multiplier,
         "kPatchRows": rows.inputs,
         "kPatchCols": cols.inputs,
-        "kPatchLanes": cells.lanes,
+        "kPatchLanes": covering.lanes,
         "kRowSpacing": rows.spacing,
         "kColSpacing": cols.spacing,
         "kRowPhase": rows.axis.padding[0] % rows.axis.stride,
@@ -200,10 +200,10 @@ def patch_constants(backward: Backward, cells: Cells) -> Constants:
         "kPaddingLeft": left,
         "kPaddingRight": right,
         "kColPitch": column_pitch(forward.input),
-        "kInputVector": cells.vector_of(forward.input, backward),
-        "kLoadVector": cells.load_vector,
-        "kLoadLead": cols.lead % cells.load_vector,
-        "kStoreVector": cells.vector_of(backward.input_gradient, backward),
+        "kInputVector": covering.vector_of(forward.input, backward),
+        "kLoadVector": covering.load_vector,
+        "kLoadLead": cols.lead % covering.load_vector,
+        "kStoreVector": covering.vector_of(backward.input_gradient, backward),
     }
 
 
@@ -211,8 +211,8 @@ def written(backward: Backward) -> tuple[int, ...]:
     return (PARTIAL_SUMS,) * backward.wanted.weight + (INPUT_GRADIENT,) * backward.wanted.input
 
 
-def patch_paths(backward: Backward, cells: Cells, splits: int) -> frozenset[str]:
-    wanted, covers = backward.wanted, (cells.rows, cells.cols)
+def patch_paths(backward: Backward, covering: Covering, splits: int) -> frozenset[str]:
+    wanted, covers = backward.wanted, (covering.rows, covering.cols)
     return paths_taken(
         both_gradients=wanted.input and wanted.weight,
         input_gradient=not wanted.weight,
@@ -220,9 +220,9 @@ def patch_paths(backward: Backward, cells: Cells, splits: int) -> frozenset[str]
         bias=wanted.bias,
         strided=any(it.axis.stride > 1 for it in covers),
         multiplier=backward.forward.multiplier > 1,
-        tap_blocks=cells.tap_blocks > 1,
+        tap_blocks=covering.tap_blocks > 1,
         spaced=any(it.spacing > 1 for it in covers),
         clipped=any(it.known_padding()[0] > 0 for it in covers),
-        vector_loads=cells.load_vector > 1,
+        vector_loads=covering.load_vector > 1,
         several_splits=splits > 1,
     )

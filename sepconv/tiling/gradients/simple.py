@@ -10,7 +10,7 @@ from sepconv.arguments import (
     pack_strides,
 )
 from sepconv.plan import Kernel, Plan
-from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, power_of_two_above
+from sepconv.tiling.arithmetic import WARP_SIZE, ceil_div, power_of_two_at_least
 from sepconv.tiling.gradients.problem import (
     BIAS_GRADIENT,
     INPUT_GRADIENT,
@@ -44,7 +44,7 @@ def plan_filter(backward: Backward, splits: int = 0) -> Plan:
     forward, wanted = backward.forward, backward.wanted
     batch, _, height, width = forward.output.shape
     terms, most = (splits, WARP_SIZE) if splits else (batch * height * width, THREADS)
-    slices = min(most, power_of_two_above(ceil_div(terms, TERMS_EACH)))
+    slices = min(most, power_of_two_at_least(ceil_div(terms, TERMS_EACH)))
     block_sums = THREADS // slices
     tiling = pack_grid(batch, 1, height, width) + pack_strides(backward.weight_gradient)
     constants = geometry_constants(forward)

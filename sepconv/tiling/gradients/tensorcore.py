@@ -22,10 +22,8 @@ KERNEL = Kernel(
     paths=(*box_tiling.PATHS, "bias", "multiplier"),
     tuned=True,
 )
-MANY_TAPS = 200  # the sums of a box are then so many that it should hold a whole plane
+WHOLE_PLANE_TAPS = 200  # the sums of a box are then so many that it should hold a whole plane
 DIAGONAL_CELLS = 64  # taps whose diagonals a warp adds up together
-
-
 MAX_SUMS = 64  # registers of a thread; a taller filter is cut into blocks of tap rows
 LIGHT_SUMS = 28  # leave room for a third block on a multiprocessor
 
@@ -36,12 +34,12 @@ def choose_tile(backward: Backward) -> Tile:
         return Tile(4, 16 if backward.channels_last else 8, 2, MAX_WARPS)
     patch_rows = fit_length(rows, (7, 8))
     if backward.channels_last:  # more channels make longer runs of global memory
-        if taps > MANY_TAPS or is_dilated(rows):
+        if taps > WHOLE_PLANE_TAPS or is_dilated(rows):
             return Tile(patch_rows, 8, 4, MAX_WARPS)
         return Tile(patch_rows, 16, 1, MAX_WARPS)
     if is_dilated(rows):
         return Tile(patch_rows, 4, 4, 4)
-    if taps <= MANY_TAPS:
+    if taps <= WHOLE_PLANE_TAPS:
         return Tile(patch_rows, 8, 2, MAX_WARPS)
     if patch_rows == 7 and rows.outputs > 3 * TALL_PATCH_ROWS:
         return Tile(TALL_PATCH_ROWS, 2, 4, MAX_WARPS)

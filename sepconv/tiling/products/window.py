@@ -37,8 +37,9 @@ class Window:
             self._vector = patch.load_vector(problem)
             self._lead = -problem.depthwise.cols.padding[0] % self._vector
         else:
-            self._vector = problem.input.vector_along(1, problem.element_bytes)
-            self._vector, self._lead = self._vector if problem.multiplier == 1 else 1, 0
+            aligned = problem.input.vector_along(1, problem.element_bytes)
+            self._vector = aligned if problem.multiplier == 1 else 1
+            self._lead = 0
         is_wide = self._vector * problem.element_bytes > WORD_BYTES
         most = 1 if problem.multiplier > 1 else 8 if is_wide else 16
         self._strip_channels = math.gcd(most, self._channels)
