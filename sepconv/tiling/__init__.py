@@ -1,4 +1,4 @@
 """Tile rules and launches for the tuned kernels. They are pure functions of problem and device.
 
-Nothing that is compiled in depends on the batch size.
+The batch size is never compiled in, though it may pick one of a few builds.
 """

@@ -85,7 +85,7 @@ def fit_buffers(
 
 
 def _choose_box(problem: Problem, tile: Tile, patches: int) -> Extent:
-    """The outputs of up to this many patches, in the shape that stages and computes least."""
+    """The outputs of up to this many patches, in the shape that is cheapest to move and compute."""
     assert problem.depthwise is not None
     rows, cols = problem.depthwise.rows, problem.depthwise.cols
     batch, _, height, width = problem.output.shape

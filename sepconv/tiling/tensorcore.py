@@ -4,10 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from sepconv.arguments import (
-    filter_constants,
-    problem_constants,
-)
+from sepconv.arguments import filter_constants, problem_constants
 from sepconv.plan import DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tiling import banded, box_tiling

@@ -98,6 +98,7 @@ class Side:
         return count_patches(self.axis.outputs, self.outputs, self.step)
 
     def with_fewer_taps(self) -> "Side":
+        # No more taps than bytes can fit, and the bound keeps the search for a divisor short.
         return replace(self, taps=largest_divisor(self.axis.taps, min(self.taps - 1, SHARED_BYTES)))
 
 

@@ -1,7 +1,7 @@
 """The rules by which `auto` picks a variant. Nothing is timed at call time.
 
-The thresholds and estimates come from timing each route beside PyTorch on an H100. Pointwise and
-separable calls are judged on their typical call, which stands for a range of batch sizes.
+The thresholds and estimates come from timing each route beside PyTorch on an H100 or H200.
+Pointwise and separable calls are judged on their typical call, which stands for a range of batches.
 """
 
 from dataclasses import replace

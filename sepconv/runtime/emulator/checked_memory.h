@@ -17,7 +17,7 @@ struct Tensor {
 void begin_launch(const Tensor* tensors, int count, int shared_bytes);
 void begin_block();
 void pass_barrier();
-// They count as written by `thread` at `time`.
+// The copies count as written by `thread` at `time`.
 void land_copies_of(int counter, int thread, int time);
 void end_launch();
 
