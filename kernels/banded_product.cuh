@@ -30,8 +30,8 @@ class BandedProduct {
     int zeros;  // stands in for a row of padding
   };
 
-  // Lane l holds columns 2 (l % 4) and the next: sums 0, 1 of patch l / 4, and 2, 3 of patch 8 +
-  // it.
+  // Lane l holds columns 2 (l % 4) and the next: sums 0 and 1 are of patch l / 4, and sums 2 and 3
+  // of patch l / 4 + 8.
   using Sums = float[kRows][4];
 
   // The first tap of a patch's first output meets column `shift` of its window. `taps` is the same

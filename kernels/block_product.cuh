@@ -61,7 +61,7 @@ struct BlockProduct {
         if (!Config::kBulkWeights && schedule.has_new_weights(at)) {
           Weights::prepare(schedule.weights(at));
         }
-        __syncthreads();  // this chunk has arrived, and the buffers of the last one are free
+        __syncthreads();  // this chunk has arrived, and the previous one's buffers are free
         if constexpr (Source::kComputes) {
           source.compute(tile, at.chunk, schedule.stage(at), schedule.inputs(at));
           __syncthreads();  // the inputs are complete, and the stage is free

@@ -12,11 +12,11 @@ constexpr int kWarpPatches = 16, kChunkCols = 8;
 struct BoxTiling {
   Grid boxes;
   BoxLayout input, output;
-  Position box;                           // its outputs, but its input channels
+  Position box;  // its size: channels of the input, rows and columns of the output
   Divisor patch_cols, box_images, round;  // `round` channels are computed at a time
   int patches, images, in_channels, in_cols;
   int lead;                  // how far a patch's window starts before its first output's column
-  int zeros;                 // the byte offset of a row of them in each slot
+  int zeros;                 // the byte offset of a row of zeros within each input slot
   int biases, filters, end;  // byte offsets in shared memory
 };
 
@@ -38,7 +38,8 @@ struct Boxes {
 
   // The rows of the input that are staged
   struct StagedRows {
-    int first_window, count;  // the first patch's window starts at this one of them
+    int first_window;  // where the first patch's window starts; negative in the padding
+    int count;
 
     SEPCONV_DEVICE int window_top(Position patch) const {
       return first_window + patch.row * Config::kRowStride;
@@ -57,7 +58,7 @@ struct Boxes {
     return tiling.boxes.template locate<Config::kChannelsLast>(pinned(blockIdx.x));
   }
 
-  // Each step finds it again, which takes fewer registers than keeping it.
+  // Calling this again takes fewer registers than keeping the result.
   static SEPCONV_DEVICE Share locate_share(const Call& call, const BoxTiling& tiling) {
     const Position index = locate_box(tiling);
     const Position box = tiling.box;

@@ -1,7 +1,7 @@
 // The weight and bias gradients. A few threads share each one, and add their slices in a fixed
 // order. With kHasPartialSums they add up what another kernel left. Otherwise they go through the
-// products one by one, as they also do for a sum that came out as NaN: that kernel multiplies by
-// zeros beyond the edges, which turns an Inf or NaN that the tap never meets into one.
+// products one by one. They also do that when the partial sums add up to NaN: the other kernel
+// multiplies by zeros beyond the edges, so it makes a NaN even of an Inf that the tap never meets.
 #include "call.cuh"
 
 namespace sepconv {
@@ -18,7 +18,7 @@ struct FilterGradient {
   struct Tiling {
     Grid outputs;  // of one channel
     Strides weight_gradient;
-    Divisor block_sums;
+    Divisor block_sums;  // how many gradients a block computes
     int splits;
   };
 
@@ -36,7 +36,7 @@ struct FilterGradient {
 
   static SEPCONV_DEVICE Real sum_products(const Call& call, const Grid& outputs, int channel,
                                           int tap, int slice, int slices) {
-    Real sum = 0;
+    Real sum = 0;  // the loop stops once this is NaN
 #pragma unroll 1
     for (Index first = slice; first < Index(outputs.count) && sum == sum;
          first += kInFlight * slices) {

@@ -1,7 +1,7 @@
-// Depthwise and pointwise in one launch: the block product, with each chunk of its input computed
-// as depthwise patches. A tile is a box of outputs, or several whole planes. Threads lie along the
-// channels in both layouts, and the intermediate never leaves shared memory. Memory bandwidth is
-// the limit on large planes; on wide layers, instruction issue and the tensor cores are.
+// Depthwise and pointwise in one launch: the product of product.cuh, with each chunk of its input
+// computed as depthwise patches. A tile is a box of outputs, or several whole planes. Threads lie
+// along the channels in both layouts, and the intermediate never leaves shared memory. Memory
+// bandwidth is the limit on large planes, and instruction issue and tensor cores on wide layers.
 #include "product.cuh"
 #include "staged_window.cuh"
 

@@ -162,7 +162,7 @@ struct GradientPatch {
     }
   }
 
-  // The patches of inputs also share out the outputs, one for each stride.
+  // Each output's gradient must count once, so a patch adds one for each stride of its inputs.
   template <class Source>
   static SEPCONV_DEVICE void add_bias(const Source& plane, int top, int left, Sums& filter) {
     constexpr int kOwnCols = kCols / Config::kColStride;

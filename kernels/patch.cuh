@@ -2,9 +2,9 @@
 // pixels of kLanes neighbouring channels. Each input row is loaded once, in vectors, and feeds
 // every tap and output that needs it. The input may lie in global or in shared memory.
 //
-// Blocks of taps that meet only padding are skipped. Where one patch covers a whole axis, so is
-// each such tap: the steps of its window before kPaddingAbove or from kPaddingBelow on are known
-// padding.
+// Blocks of taps that meet only padding are skipped at run time. Where one patch covers a whole
+// axis, the padding is known at compile time and skipped tap by tap: it is the window's rows before
+// kPaddingAbove and from kPaddingBelow on, and likewise its columns.
 #pragma once
 
 #include "axis.cuh"
@@ -12,7 +12,7 @@
 
 namespace sepconv {
 
-// A plane that kHoldsPadding is never left, so its loads need no checks.
+// With kHoldsPadding the padding lies in memory, so loads need no bounds checks.
 template <class Pointer, bool kHoldsPadding = false>
 struct Plane {
   static constexpr bool kIsPadded = kHoldsPadding;
@@ -27,6 +27,7 @@ SEPCONV_DEVICE Plane<Pointer> dense_plane(Pointer origin, int height, int width)
   return {origin, width, 1, height, width};
 }
 
+// kColPitch is the column stride, or 0 if that is known only at launch.
 template <class Config>
 SEPCONV_DEVICE auto input_plane(const Call& call, int image, int channel) {
   using Value = typename Config::Value;

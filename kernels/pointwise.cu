@@ -1,6 +1,6 @@
-// A pointwise layer is the block product with its input copied as it lies. A tile is a run of
-// pixels that may cross rows and images, so small planes waste no threads. Memory bandwidth is the
-// limit for narrow layers; on CUDA cores, and for wide layers, arithmetic is.
+// A pointwise layer: the product of product.cuh, with its input copied as it lies. A tile is a run
+// of pixels that may cross rows and images, so small planes waste no threads. Memory bandwidth is
+// the limit for narrow layers; on CUDA cores, and for wide layers, arithmetic is.
 #include "product.cuh"
 
 namespace sepconv {

@@ -18,15 +18,15 @@
 #define SEPCONV_PAIRED_KERNEL(name, Kernel) \
   SEPCONV_KERNEL_WITH(__cluster_dims__(2, 1, 1), name, Kernel)
 #else
-#define SEPCONV_PAIRED_KERNEL \
-  SEPCONV_KERNEL  // an export that is built for such a GPU never runs it
+// An export must compile for older GPUs, but never launches the kernel on them.
+#define SEPCONV_PAIRED_KERNEL SEPCONV_KERNEL
 #endif
 
 namespace sepconv {
 
-// The same value, but computed where it is written, as is what follows from it. The compiler would
-// otherwise move addresses out of a long loop and spill registers to hold them, or into a short
-// one.
+// The same value, but the compiler can neither see through this call nor move it. Inside a loop,
+// that keeps it from hoisting addresses and spilling registers to hold them; before a loop, from
+// computing them again in each pass.
 template <class Word>
 SEPCONV_DEVICE Word pinned(Word value) {
   asm volatile("" : "+r"(value));
@@ -139,7 +139,7 @@ SEPCONV_DEFINE_PAIRS(BFloat16, "bf16x2")
 SEPCONV_DEVICE float saturate(float x) { return __saturatef(x); }
 SEPCONV_DEVICE double saturate(double x) { return fmin(fmax(x, 0.0), 1.0); }
 
-// Subnormal steps are flushed, which saves half the instructions and is lost beside the 1.
+// Flushing subnormals saves half the instructions. A subnormal exponential is lost beside the 1.
 SEPCONV_DEVICE float logistic(float x) {
   constexpr float kLog2E = 1.4426950408889634f;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * -kLog2E));
@@ -261,13 +261,6 @@ SEPCONV_DEVICE void copy_async(int offset, const char* address) {
 #endif
 }
 
-// Waits for this thread's copies. Other threads see them after the next barrier.
-SEPCONV_DEVICE void wait_for_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
-
 // The same, but it writes zeros and reads nothing unless `wanted`.
 template <int kBytes>
 SEPCONV_DEVICE void copy_or_zero_async(bool wanted, int offset, const char* address) {
@@ -287,6 +280,13 @@ SEPCONV_DEVICE void copy_or_zero_async(bool wanted, int offset, const char* addr
   }
 #else
   write_if(true, offset, read_or_zero<kBytes>(wanted, address));
+#endif
+}
+
+// Waits for this thread's copies. Other threads see them after the next barrier.
+SEPCONV_DEVICE void wait_for_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
 }
 
@@ -335,7 +335,7 @@ SEPCONV_DEVICE void take_registers() {
 }
 
 // Counters (sm_90), of 8 bytes in shared memory. A round ends when all threads that it expects have
-// arrived and its bulk copies have landed. Who waits for it then sees what they wrote.
+// arrived and its bulk copies have landed. A thread that waits for it then sees what they wrote.
 
 template <int kCounters>
 SEPCONV_DEVICE void reset_counters(int first, int arrivals) {
@@ -463,7 +463,7 @@ SEPCONV_DEFINE_MMA(BFloat16, "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32
 #undef SEPCONV_DEFINE_MMA
 
 // Warpgroup products (sm_90a). Four neighbouring warps must take part. They run in the background,
-// from begin_group_products() to finish_group_products(), and their registers are out of use.
+// from begin_group_products() to finish_group_products(), and their registers are off limits.
 
 // Must come between a thread's writes of an operand and the barrier before a product reads it.
 SEPCONV_DEVICE void publish_to_group_products() {
@@ -495,6 +495,7 @@ SEPCONV_DEVICE void finish_group_products() {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
+// The wgmma descriptor of an operand that starts `offset` bytes into swizzled rows
 SEPCONV_DEVICE u64 describe_swizzled(int rows, int offset) {
   constexpr u64 kEightRows = 8 * kSwizzledRowBytes / kVectorBytes, kSwizzle128 = 1;
   const u32 start = (shared_address(rows) / kVectorBytes & 0x3fff) + offset / kVectorBytes;

@@ -28,8 +28,9 @@ struct ProductShape {
   static constexpr int kGroupThreads = kGroupWarps * kWarpSize;
   static constexpr int kCopyThreads =  // at work on one chunk
       kIsRelay ? Config::kCopyGroups / Config::kCopyTurns * kGroupThreads : kThreads;
-  static constexpr int kBiasBarrier = 1, kCopyBarrier = 2,
-                       kGroupBarriers = 3;  // the block's own is 0
+
+  // Barrier 0 is the block's own, and each group has one from kGroupBarriers on.
+  static constexpr int kBiasBarrier = 1, kCopyBarrier = 2, kGroupBarriers = 3;
 
   // A chunk is the part of the sum that is staged at a time.
   static constexpr int kChunkBytes = Config::kChunkWords * kWordBytes;
@@ -43,7 +44,7 @@ struct ProductShape {
                                      : Config::kBulkInputs ? kSwizzledRowBytes
                                                            : kChunkBytes + kVectorBytes;
 
-  // Shared memory: counters, biases, outputs on their way, the weights, and then the source's
+  // Shared memory: counters, biases, outputs on their way, weights, then the source's buffers
   static constexpr int kCounters = 0, kCounterBytes = 8, kMostCounters = 16;
   static constexpr int kBiases = kMostCounters * kCounterBytes;
   static constexpr int kOutputs = kBiases + kChannels * sizeof(float);
@@ -69,7 +70,7 @@ struct ProductShape {
   static SEPCONV_DEVICE u32 channel_group() { return thread() / kPixelThreads; }
   static SEPCONV_DEVICE int warp_slot() { return thread() / kWarpSize % kPixelWarps * kWarpPixels; }
 
-  // It starts the bulk copies. The last warp is the likeliest to have no patch to compute.
+  // The leader starts the bulk copies. It is in the last warp, the likeliest to have no patch.
   static SEPCONV_DEVICE bool is_leader() { return copy_thread() == kCopyThreads - kWarpSize; }
 };
 

@@ -15,7 +15,7 @@ class ProductStore {
   static constexpr int kVector = Config::kStoreVector, kBytes = kVector * Shape::kSize;
 
  public:
-  // The whole block calls this. locate(slot) gives a Pixel.
+  // All threads that multiply call this. locate(slot) gives a Pixel.
   template <class Locate>
   static SEPCONV_DEVICE void run(const Call& call, int first_channel, Warp& warp, Locate locate) {
     first_channel += Shape::channel_group() * Config::kGroupChannels;

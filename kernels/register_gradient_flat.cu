@@ -23,7 +23,7 @@ struct RegisterGradientFlat {
     Divisor groups, bands, patch_cols, members, team_channels;
     int channels, group_channels;  // of the input
     int band_rows, band_patches, pieces, splits;
-    // Byte offsets in shared memory. A stage starts with its input, and the first one comes first.
+    // Byte offsets in shared memory. The stages come first, and each starts with its input.
     int gradient_buffer, stage_bytes, output_buffer, taps_buffer;
   };
 
@@ -46,6 +46,7 @@ struct RegisterGradientFlat {
     const int rows = larger(smaller(end, call.in_height) - top, 0);
     const int reach = (Config::kFilterHeight - 1) * Config::kRowDilation;
     const int first = u32(larger(top + call.pad_top - reach, 0) + kRowStride - 1) / kRowStride;
+    // The bias gradient also reads the piece's own share of the rows; see add_bias().
     const int own = Config::kBiasGradient ? u32(top) / kRowStride : first;
     const int gradient_top = smaller(smaller(first, own), call.out_height);
     const int gradient_end = u32(end - 1 + call.pad_top) / kRowStride + 1;
@@ -162,7 +163,7 @@ struct RegisterGradientFlat {
     for (u32 index = split; index < tiling.pieces; index += tiling.splits) {
       const Piece next = locate(call, tiling, share, index + tiling.splits);
       wait_for_copies();
-      __syncthreads();  // this piece is complete, and the last one's buffers are out of use
+      __syncthreads();  // this piece is complete, and the previous one's buffers are free
       start_loading(call, tiling, share, next, tiling.stage_bytes - stage,
                     [&] { compute(call, tiling, share, piece, stage, filter); });
       piece = next;

@@ -99,7 +99,7 @@ struct RelayProduct {
       }
       if constexpr (Source::kComputes) {
         wait_for_copy_groups<kStages - 2>();
-        sync_threads<Shape::kCopyThreads>(Shape::kCopyBarrier);  // the last stage is free
+        sync_threads<Shape::kCopyThreads>(Shape::kCopyBarrier);  // the previous stage is free
         start_stage();
         if (Config::kBulkSource) wait_for_round(stage_counter(at), at.stage_parity);
         source.compute(at.tile, at.chunk, schedule.stage(at), schedule.inputs(at));

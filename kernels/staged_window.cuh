@@ -152,7 +152,7 @@ class StagedWindow {
     }
   }
 
-  // This starts from the end of the block that is not busy with the inputs.
+  // Where threads copy the inputs, this counts from the last thread, which has the fewest strips.
   template <int kCount, int kPiece, class Locate>
   static SEPCONV_DEVICE void copy_values(Shared<Value> staged, int inside, Locate locate) {
     const u32 thread =

@@ -21,8 +21,8 @@ struct TensorcoreGradient : Boxes<Config> {
   static constexpr int kTapBlocks = ceil_div(kHeight, kTapRows);
   static constexpr int kTiles = ceil_div(Config::kChunks, 2);  // of 16 columns of the window
 
-  // Lane l holds output columns 2 (l % 4) and the next: sums 0, 1 of window column l / 4, and 2, 3
-  // of column 8 + it.
+  // Lane l holds output columns 2 (l % 4) and the next: sums 0 and 1 are of window column l / 4,
+  // and sums 2 and 3 of column l / 4 + 8.
   struct Sums {
     float taps[kTapRows][kTiles][4] = {};
     float bias[4] = {};
@@ -98,6 +98,7 @@ struct TensorcoreGradient : Boxes<Config> {
     constexpr int kGroup = Config::kDiagonalRows, kPitch = Config::kDiagonalPitch;
     constexpr int kBias = kGroup * kWidth;
     const int lane = pinned(threadIdx.x) % kWarpSize;
+    // This kernel stages no filters, so the lines take their place.
     const auto lines =
         Shared<float>{tiling.filters} + threadIdx.x / kWarpSize * kChunkCols * kPitch;
     int cells[kTiles * 4];
