@@ -13,7 +13,8 @@ struct BoxTiling {
   Grid boxes;
   BoxLayout input, output;
   Position box;  // its size: channels of the input, rows and columns of the output
-  Divisor patch_cols, box_images, round;  // `round` channels are computed at a time
+  Divisor patch_cols, box_images;
+  Divisor round_channels;  // how many are computed at a time
   int patches, images, in_channels, in_cols;
   int lead;                  // how far a patch's window starts before its first output's column
   int zeros;                 // the byte offset of a row of zeros within each input slot

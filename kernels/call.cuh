@@ -22,8 +22,8 @@ __device__ constexpr int common_divisor(int a, int b) {
 }
 
 // The largest power of two that is at most `number`, or 1
-__device__ constexpr int power_of_two_below(int number) {
-  return number < 2 ? 1 : 2 * power_of_two_below(number / 2);
+__device__ constexpr int power_of_two_at_most(int number) {
+  return number < 2 ? 1 : 2 * power_of_two_at_most(number / 2);
 }
 
 SEPCONV_DEVICE bool within(int index, int size) { return u32(index) < u32(size); }

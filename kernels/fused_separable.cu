@@ -10,7 +10,6 @@ namespace sepconv {
 template <class Config>
 class DepthwiseInput {
   using Shape = ProductShape<Config>;
-  using Value = typename Config::Value;
   using Index = typename Config::Index;
   using Window = StagedWindow<Config>;
   using Outputs = Patch<Config>;

@@ -49,7 +49,7 @@ class CopiedInput {
     constexpr int kPieces = Shape::kChunkChannels / kVector;
     constexpr int kStep =
         Config::kEvenPixels
-            ? common_divisor(Shape::kPixels, power_of_two_below(Shape::kCopyThreads / kPieces))
+            ? common_divisor(Shape::kPixels, power_of_two_at_most(Shape::kCopyThreads / kPieces))
             : Shape::kPixels;
     share_out<kStep * kPieces, Shape::kCopyThreads>(Shape::copy_thread(), [&](u32 item) {
       const int slot = item / kPieces, piece = item % kPieces;
@@ -74,7 +74,7 @@ class CopiedInput {
   SEPCONV_DEVICE void copy_planes(Index tile, int first_channel, int stage) const {
     constexpr int kPieces = Shape::kPixels / kVector;
     constexpr int kStep =
-        common_divisor(Shape::kChunkChannels, power_of_two_below(Shape::kCopyThreads / kPieces));
+        common_divisor(Shape::kChunkChannels, power_of_two_at_most(Shape::kCopyThreads / kPieces));
     constexpr int kCount = Shape::kChunkChannels / kStep;
     share_out<kStep * kPieces, Shape::kCopyThreads>(Shape::copy_thread(), [&](u32 item) {
       const int channel = item / kPieces, piece = item % kPieces;

@@ -103,16 +103,16 @@ class ProductStore {
     }
   }
 
-  // Each warp has a row of shared memory for each of eight pixels: a line of its outputs, then its
-  // address and its number of channels.
+  // Each warp has a row of shared memory for each of eight pixels: a line of its outputs, then a
+  // trailer with its address and its number of channels.
   template <class Locate>
   static SEPCONV_DEVICE void store_pixels(const Call& call, int first_channel, Warp& warp,
                                           Locate locate) {
     constexpr int kLineBytes = 128, kPitch = kLineBytes + kVectorBytes, kRows = 8;
     constexpr int kLineChannels = kLineBytes / Shape::kSize, kPieces = kLineBytes / kBytes;
     static_assert(Config::kOutputBytes == Shape::kThreads / kWarpSize * kRows * kPitch);
-    const int lane = Shape::lane(),
-              rows = Shape::kOutputs + Shape::thread() / kWarpSize * kRows * kPitch;
+    const int lane = Shape::lane();
+    const int rows = Shape::kOutputs + Shape::thread() / kWarpSize * kRows * kPitch;
     const int my_row = rows + lane / 4 * kPitch;
 
 #pragma unroll
@@ -132,12 +132,12 @@ class ProductStore {
         __syncwarp();  // the rows are complete
 #pragma unroll
         for (u32 round = 0; round < kRows * kPieces; round += kWarpSize) {
-          const int row = rows + (round + lane) / kPieces * kPitch,
-                    piece = (round + lane) % kPieces;
-          const Bits<16> place = read<16>(row + kLineBytes);
-          const Global<Value> output{(char*)(place.word[0] | u64(place.word[1]) << 32)};
+          const int row = rows + (round + lane) / kPieces * kPitch;
+          const int piece = (round + lane) % kPieces;
+          const Bits<16> trailer = read<16>(row + kLineBytes);
+          const Global<Value> output{(char*)(trailer.word[0] | u64(trailer.word[1]) << 32)};
           const int channel = first + piece * kVector;
-          const bool wanted = channel < smaller(int(place.word[2]), end);
+          const bool wanted = channel < smaller(int(trailer.word[2]), end);
           write_if(wanted, (output + channel).address,
                    read_or_zero<kBytes>(channel < end, row + piece * kBytes));
         }

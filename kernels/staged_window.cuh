@@ -154,13 +154,13 @@ class StagedWindow {
 
   // Where threads copy the inputs, this counts from the last thread, which has the fewest strips.
   template <int kCount, int kPiece, class Locate>
-  static SEPCONV_DEVICE void copy_values(Shared<Value> staged, int inside, Locate locate) {
+  static SEPCONV_DEVICE void copy_values(Shared<Value> staged, int count_inside, Locate locate) {
     const u32 thread =
         Config::kBulkSource ? Shape::copy_thread() : Shape::kCopyThreads - 1 - Shape::copy_thread();
     share_out<kCount / kPiece, Shape::kCopyThreads>(thread, [&](u32 i) {
       const int index = i * kPiece;
-      const Strip strip = {
-          (staged + index).address, 0, locate(index).address, 0, 0, index < inside};
+      const Strip strip = {(staged + index).address, 0, locate(index).address, 0, 0,
+                           index < count_inside};
       strip.start<kPiece * kSize, 1>(1);
     });
   }

@@ -10,7 +10,7 @@ struct Strip {
   int shared, shared_step;
   const char* global;
   i64 global_step;
-  int first_inside, inside;  // these pieces lie in the tensor, and the others become zeros
+  int first_inside, count_inside;  // these pieces lie in the tensor, and the others become zeros
 
   // The copies belong to the open group. Pieces of two bytes cannot be copied in the background.
   template <int kBytes, int kUnrolled>
@@ -38,7 +38,9 @@ struct Strip {
     }
   }
 
-  SEPCONV_DEVICE bool is_inside(int piece) const { return within(piece - first_inside, inside); }
+  SEPCONV_DEVICE bool is_inside(int piece) const {
+    return within(piece - first_inside, count_inside);
+  }
 };
 
 // Calls visit(item) for this thread's share of kItems.

@@ -94,7 +94,8 @@ struct TensorcoreDepthwise : Boxes<Config> {
                                      StagedRows staged) {
     const int lane = threadIdx.x % kWarpSize;
     u32 warp = threadIdx.x / kWarpSize;
-    const int first_channel = pinned(tiling.round.peel(warp)), first_patch = warp * kWarpPatches;
+    const int first_channel = pinned(tiling.round_channels.peel(warp));
+    const int first_patch = warp * kWarpPatches;
     const auto patch = [&](int i) {
       return locate_patch(tiling, smaller(first_patch + i, tiling.patches - 1));
     };
@@ -115,7 +116,7 @@ struct TensorcoreDepthwise : Boxes<Config> {
 
     __syncthreads();  // the input is complete
 #pragma unroll 1
-    for (int round = 0; round < share.extent.channel; round += tiling.round.value) {
+    for (int round = 0; round < share.extent.channel; round += tiling.round_channels.value) {
       const int channel = round + first_channel;
       const bool has_channel = channel < share.extent.channel;
       typename Product::Sums sums;

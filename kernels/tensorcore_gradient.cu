@@ -166,10 +166,10 @@ struct TensorcoreGradient : Boxes<Config> {
 
     // Compute
 #pragma unroll 1
-    for (u32 unit = threadIdx.x / kWarpSize; unit < tiling.round.value * kTapBlocks;
+    for (u32 unit = threadIdx.x / kWarpSize; unit < tiling.round_channels.value * kTapBlocks;
          unit += blockDim.x / kWarpSize) {
       u32 tap_block = unit;
-      const int channel = tiling.round.peel(tap_block);
+      const int channel = tiling.round_channels.peel(tap_block);
       const int first_tap = kTapBlocks > 1 ? tap_block * kTapRows : 0;
       if (channel >= share.extent.channel) continue;
       Sums sums;

@@ -152,21 +152,21 @@ class WarpProduct {
   }
 
   SEPCONV_DEVICE void add_on_cuda_cores(int inputs, int last_slot, int weights) {
-    constexpr int kRunChannels = 4;  // in one load
+    constexpr int kLoadChannels = 4;
     const int my_rows = Shape::lane() % 4 * 2 * kSwizzledRowBytes;
 #pragma unroll 1
-    for (int first = 0; first < Shape::kChunkChannels; first += kRunChannels) {
-      float values[kThreadPixels][kRunChannels];
+    for (int first = 0; first < Shape::kChunkChannels; first += kLoadChannels) {
+      float values[kThreadPixels][kLoadChannels];
 #pragma unroll
       for (int pixel = 0; pixel < kThreadPixels; ++pixel) {
         if constexpr (Config::kPlanarInputs) {
 #pragma unroll
-          for (int k = 0; k < kRunChannels; ++k) {
+          for (int k = 0; k < kLoadChannels; ++k) {
             values[pixel][k] = (Shared<Value>{inputs + (first + k) * kPitch} + slot(pixel)).load();
           }
         } else {
           const Shared<Value> row{inputs + smaller(slot(pixel), last_slot) * kPitch};
-          (row + first).template load<kRunChannels>(values[pixel]);
+          (row + first).template load<kLoadChannels>(values[pixel]);
         }
 #pragma unroll
         for (float& value : values[pixel]) value = pointwise_factor<Config>(value);
@@ -174,11 +174,11 @@ class WarpProduct {
 #pragma unroll
       for (int i = 0; i < kThreadChannels; ++i) {
         const int at = swizzled(my_rows + i % 2 * kSwizzledRowBytes + first * Shape::kSize);
-        float factors[kRunChannels];
+        float factors[kLoadChannels];
         Shared<Value>{weights + at + Shape::column_of(channel_step(i)) / 8 * Shape::kSwizzlePeriod}
-            .template load<kRunChannels>(factors);
+            .template load<kLoadChannels>(factors);
 #pragma unroll
-        for (int j = 0; j < kRunChannels * kThreadPixels; ++j) {
+        for (int j = 0; j < kLoadChannels * kThreadPixels; ++j) {
           const int k = j / kThreadPixels, pixel = j % kThreadPixels;
           sum(pixel, i) += factors[k] * values[pixel][k];
         }
