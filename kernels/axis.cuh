@@ -38,6 +38,11 @@ struct Axis {
     return meets ? reach / kTapSteps : -1;
   }
 
+  // Whether the stride jumps over an input, so that none of the first `taps` meets it
+  static __device__ constexpr bool skips(int input, int taps) {
+    return input % larger(kOutputSteps, 1) >= taps;
+  }
+
   static SEPCONV_DEVICE int first_output(u32 patch) {
     return first_interleaved<kOutputs, kSpacing>(patch);
   }

@@ -90,14 +90,13 @@ class BandedProduct {
     for (int i = 0; i < kTapRows * kChunks; ++i) {
       const int taps = (filter + i / kChunks * kFilterPitch).address, cell = i % kChunks * 2;
       bands[i / kChunks][i % kChunks] =
-          select_bytes(read<2>(taps + band_bytes_[cell]).word[0],
-                       read<2>(taps + band_bytes_[cell + 1]).word[0], 0x5410);
+          interleave(read<2>(taps + band_bytes_[cell]).word[0],
+                     read<2>(taps + band_bytes_[cell + 1]).word[0], 0);
     }
 
 #pragma unroll
     for (int step = 0; step < kSpan; ++step) {
-      if (step % larger(Rows::kOutputSteps, 1) >= kTapRows)
-        continue;  // a stride jumps over this row
+      if (Rows::skips(step, kTapRows)) continue;
       const int line = line_of(step);
 #pragma unroll
       for (int chunk = 0; chunk + 1 < kChunks; chunk += 2) {

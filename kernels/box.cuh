@@ -7,6 +7,11 @@
 
 namespace sepconv {
 
+// The low halves of two words, or their high halves, as one word
+SEPCONV_DEVICE u32 interleave(u32 first, u32 second, int half) {
+  return half == 0 ? select_bytes(first, second, 0x5410) : select_bytes(first, second, 0x7632);
+}
+
 // The same for every block of a launch. Offsets and pitches are bytes of shared memory.
 struct BoxLayout {
   Grid items;
@@ -96,11 +101,6 @@ class Box {
 
   SEPCONV_DEVICE int shared(const Item& item, int channel, int row = 0) const {
     return item.shared + (channel * layout_.channel_pitch + row * layout_.row_pitch);
-  }
-
-  // The low halves of two words, or their high halves, as one word
-  static SEPCONV_DEVICE u32 interleave(u32 first, u32 second, int half) {
-    return half == 0 ? select_bytes(first, second, 0x5410) : select_bytes(first, second, 0x7632);
   }
 
   template <int kCols>

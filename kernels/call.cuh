@@ -78,6 +78,15 @@ struct Grid {
   }
 };
 
+// With kFlipsFilter, the filter is read turned by 180 degrees.
+template <class Config>
+SEPCONV_DEVICE void flip_tap(int& row, int& col) {
+  if constexpr (Config::kFlipsFilter) {
+    row = Config::kFilterHeight - 1 - row;
+    col = Config::kFilterWidth - 1 - col;
+  }
+}
+
 struct Call {
   // A backward launch describes the forward call, with the output's gradient as the output. Its
   // results take the places that a depthwise call has no use for.
@@ -125,10 +134,7 @@ struct Call {
 
   template <class Config>
   SEPCONV_DEVICE auto tap_address(int mid_channel, int row, int col) const {
-    if constexpr (Config::kFlipsFilter) {
-      row = Config::kFilterHeight - 1 - row;
-      col = Config::kFilterWidth - 1 - col;
-    }
+    flip_tap<Config>(row, col);
     const auto filter = Global<typename Config::Value>{data.depthwise_weight} +
                         mid_channel * strides.depthwise_weight;
     return filter + (row * i64(Config::kTapRowStride) + col * i64(Config::kTapColStride));

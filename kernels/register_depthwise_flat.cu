@@ -65,10 +65,7 @@ struct RegisterDepthwiseFlat {
       const Shared<Value> filter = taps.staged() + plane * kTaps;
       patch.convolve(source, window_top - in_top + row * Config::kRowStride,
                      col * Config::kColStride - call.pad_left, [&](int, int tap_row, int tap_col) {
-                       if constexpr (Config::kFlipsFilter) {
-                         tap_row = Config::kFilterHeight - 1 - tap_row;
-                         tap_col = Config::kFilterWidth - 1 - tap_col;
-                       }
+                       flip_tap<Config>(tap_row, tap_col);
                        return (filter + tap_row * Config::kFilterWidth + tap_col).load();
                      });
       patch.finish(call, first_channel + plane);

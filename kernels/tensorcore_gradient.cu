@@ -71,7 +71,7 @@ struct TensorcoreGradient : Boxes<Config> {
     const int origin = slot + Base::window_origin(tiling, mine);
 #pragma unroll
     for (int step = 0; step < Rows::span(kTapRows); ++step) {
-      if (step % larger(Rows::kOutputSteps, 1) >= kTapRows) continue;  // a stride jumps over it
+      if (Rows::skips(step, kTapRows)) continue;
       const int in_row = top + step * Rows::kStep;
       const int line =
           within(in_row, staged.count) ? origin + in_row * tiling.input.row_pitch : zeros;
