@@ -42,6 +42,8 @@ def pytest_report_header():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("torchscript") and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch has no TorchScript")
 
 
 @pytest.fixture(autouse=True)

@@ -94,7 +94,9 @@ struct TensorcoreDepthwise : Boxes<Config> {
                                      StagedRows staged) {
     const int lane = threadIdx.x % kWarpSize;
     u32 warp = threadIdx.x / kWarpSize;
-    const int first_channel = pinned(tiling.round_channels.peel(warp));
+    int first_channel = tiling.round_channels.peel(warp);
+    // NHWC builds for tall filters have no register to spare for it.
+    if (!Config::kChannelsLast || Product::kIsOneBlock) first_channel = pinned(first_channel);
     const int first_patch = warp * kWarpPatches;
     const auto patch = [&](int i) {
       return locate_patch(tiling, smaller(first_patch + i, tiling.patches - 1));

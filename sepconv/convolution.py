@@ -14,7 +14,13 @@ from sepconv.custom_op import call_operator
 from sepconv.depthwise_autograd import depthwise_gradients, eager_apply, write_differentiated
 from sepconv.describe import check_types_and_devices
 from sepconv.dispatch import HandOver, Launch, Route, Tensors, TwoStages, route_for
-from sepconv.interception import TRANSFORMED, inlined_or_eager, is_intercepted, is_transformed
+from sepconv.interception import (
+    TRANSFORMED,
+    inlined_or_eager,
+    is_exporting,
+    is_intercepted,
+    is_transformed,
+)
 from sepconv.reference import convolve_with_pytorch, finish_with_pytorch
 from sepconv.request import Operands, Options
 from sepconv.settings import emulating
@@ -24,9 +30,7 @@ from sepconv.variants import variant_name
 def convolve(operands: Operands, options: Options, variant: str | None) -> Tensor:
     compiling = torch.compiler.is_compiling()
     if compiling:
-        # Under torch 2.11's Dynamo, is_exporting() is true for torch.compile as well.
-        exporting = torch.compiler._is_exporting_flag
-        if exporting or is_transformed(operands) or _has_no_backend(operands):
+        if is_exporting() or is_transformed(operands) or _has_no_backend(operands):
             return convolve_with_pytorch(operands, options)
     else:
         variant = variant_name(variant)

@@ -1,7 +1,7 @@
 """Whether something is watching PyTorch's operators, and would miss a launch of ours."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch._C import (
@@ -22,10 +22,19 @@ TRANSFORMED_CALL = Call("torch", None, TRANSFORMED)
 # Tracers that work before dispatch keep their modes on a stack of their own.
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The Dynamo of torch 2.11 takes is_exporting() to be true under torch.compile as well. The flag
+# behind it is right, but recent releases have none.
+_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 
 
-def inlined_or_eager(function: Function) -> Function:
+def is_exporting() -> bool:
+    if _HAS_EXPORT_FLAG:
+        return torch.compiler._is_exporting_flag  # type: ignore[attr-defined,no-any-return,unused-ignore]
+    return torch.compiler.is_exporting()
+
+
+def inlined_or_eager[Function: Callable[..., Any]](function: Function) -> Function:
     """Dynamo may trace it as part of a caller. Otherwise it, and all that it calls, runs eagerly.
 
     After a graph break or an error, Dynamo would go on to compile our launcher piece by piece.

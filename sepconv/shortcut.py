@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from marshal import dumps
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -19,11 +19,9 @@ from sepconv.variants import variant_name
 # Later versions also encode which objects are shared, so equal arguments could differ.
 _MARSHAL_VERSION = 2
 
-Refusal = TypeVar("Refusal")
-
 
 @inlined_or_eager
-def call(
+def call[Refusal](
     read_options: Callable[..., Options | Refusal],
     tensors: tuple[Any, ...],
     arguments: tuple[Any, ...],

@@ -245,12 +245,18 @@ def test_a_gradient_is_never_lost_in_silence(any_layer):
             new(forward_ad.make_dual(input, input))
 
 
+@pytest.mark.torchscript
 @pytest.mark.filterwarnings("ignore:`torch.jit.trace")
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
-def test_tracers_that_cannot_see_the_kernels_are_refused(any_layer, mode):
+def test_the_jit_tracer_is_refused(any_layer, mode):
     new, input = any_layer.models()[1], torch.randn(2, 3, 7, 7)
     with mode(), pytest.raises(RuntimeError, match="cannot record"):
         torch.jit.trace(new, input)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.enable_grad])
+def test_torch_func_is_refused(any_layer, mode):
+    new, input = any_layer.models()[1], torch.randn(2, 3, 7, 7)
     with mode(), pytest.raises(RuntimeError, match=r"functorch|storage"):
         torch.vmap(new)(input)
 

@@ -63,6 +63,7 @@ def test_onnx_has_standard_convolutions(plain, input, dynamo, tmp_path):
     assert_close(torch.from_numpy(output), expected)
 
 
+@pytest.mark.torchscript
 @pytest.mark.parametrize("how", ["script", "trace"])
 def test_torchscript(plain, input, how, tmp_path):
     ours = converted_copy(plain)

@@ -187,13 +187,20 @@ def test_a_repeated_backward_pass_notices_what_observes_it(tensors, randn):
         assert variants() == {"torch"}
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
-def test_torch_func_and_the_jit_tracer_are_noticed(tensors):
+def test_torch_func_is_noticed(tensors):
     input, weight = tensors
     with sepconv.record() as calls:
         torch.vmap(lambda it: it * sepconv.depthwise_conv2d(input, weight))(input[0, 0, 0])
+    assert [call.variant for call in calls] == ["torch"]
+
+
+@pytest.mark.torchscript
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_the_jit_tracer_is_noticed(tensors):
+    input, weight = tensors
+    with sepconv.record() as calls:
         torch.jit.trace(lambda it: sepconv.depthwise_conv2d(it, weight), input, check_trace=False)
-    assert [call.variant for call in calls] == ["torch"] * 2
+    assert [call.variant for call in calls] == ["torch"]
 
 
 def test_a_negated_or_unallocated_twin_is_handed_over(tensors):

@@ -17,8 +17,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", torch: "2.11" }
-          - { python: "3.13", torch: "2.14" }
+          - { python: "3.14", torch: "2.11" }
+          - { python: "3.15", torch: "2.16" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

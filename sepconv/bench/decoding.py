@@ -4,9 +4,7 @@ import json
 from dataclasses import MISSING, fields
 from functools import cache
 from types import UnionType
-from typing import Any, TypeVar, cast, get_args, get_origin
-
-Decoded = TypeVar("Decoded")
+from typing import Any, cast, get_args, get_origin
 
 _LARGEST = 1e30  # which also keeps out NaN and infinity
 _SCALARS: dict[object, tuple[tuple[type, ...], str]] = {
@@ -17,7 +15,7 @@ _SCALARS: dict[object, tuple[tuple[type, ...], str]] = {
 }
 
 
-def decode(kind: type[Decoded], value: Any) -> Decoded:
+def decode[Decoded](kind: type[Decoded], value: Any) -> Decoded:
     return cast(Decoded, _decode(kind, value, ""))
 
 

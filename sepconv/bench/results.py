@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sepconv.bench.decoding import decode
 from sepconv.files import ORDINARY, json_name, publish
@@ -208,10 +208,9 @@ class FirstForward:
 
 
 Row = Cell | EagerCall | FirstCall | ModelCell | FirstForward
-AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-def put(rows: list[AnyRow], row: AnyRow) -> None:
+def put[AnyRow: Row](rows: list[AnyRow], row: AnyRow) -> None:
     """Replaces the earlier measurement of this row, and leaves all others."""
     by_key: dict[Key, AnyRow] = {it.key: it for it in rows}
     by_key[row.key] = row

@@ -10,11 +10,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
-
-Item = TypeVar("Item")
 
 _POLL_SECONDS = 0.02  # a wait inside the store would time out, and ignore Ctrl-C
 _GONE = b"gone"
@@ -36,7 +34,7 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         """Every process's item. It returns when all have called it."""
         if self.size == 1:
             return [item]
@@ -65,7 +63,7 @@ class Team:
     def wait(self) -> None:
         self.gather(None)
 
-    def share(self, items: Sequence[Item], model: str) -> list[Item]:
+    def share[Item](self, items: Sequence[Item], model: str) -> list[Item]:
         """Each model of GPU gets all of the items, dealt out among the processes that have one."""
         alike = [rank for rank, it in enumerate(self.gather(model)) if it == model]
         return list(items[alike.index(self.rank) :: len(alike)])

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -21,7 +21,6 @@ class Failure(NamedTuple):
 
 
 OUT_OF_MEMORY, OUT_OF_TIME = Failure("out of memory"), Failure("out of time")
-AnyJob = TypeVar("AnyJob", bound=Job)
 _LONGEST_WAIT = 86_400  # seconds; poll() overflows on far larger ones
 _EXIT_SECONDS = 5
 _WORKER_BYTES = 4 * 2**30  # of GPU memory, on average
@@ -39,7 +38,9 @@ def most_workers() -> int:
     return max(1, min(os.cpu_count() or 1, free // _WORKER_BYTES))
 
 
-def run_jobs(jobs: Sequence[AnyJob], count: int, deadline: float) -> Iterator[tuple[AnyJob, Any]]:
+def run_jobs[AnyJob: Job](
+    jobs: Sequence[AnyJob], count: int, deadline: float
+) -> Iterator[tuple[AnyJob, Any]]:
     """Yields each job with its result or a Failure, in waves of `count` jobs.
 
     Nothing is prepared after the deadline, a time.monotonic(). A job that runs out of memory is

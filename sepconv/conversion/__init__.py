@@ -1,17 +1,13 @@
 """convert() and revert(): our kernels under the layers of an existing model."""
 
-from typing import TypeVar
-
 from torch import nn
 
 from sepconv.conversion.classes import converted_class, original_class
 from sepconv.conversion.eligibility import convolutions, mixin_for
 from sepconv.conversion.layers import Converted
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-def convert(model: Model) -> Model:
+def convert[Model: nn.Module](model: Model) -> Model:
     """Makes the model's depthwise and pointwise layers call sepconv, in place, and returns it.
 
     Only a layer's class changes, so it keeps its parameters and hooks. `conversion_report` says
@@ -23,7 +19,7 @@ def convert(model: Model) -> Model:
     return model
 
 
-def revert(model: Model) -> Model:
+def revert[Model: nn.Module](model: Model) -> Model:
     """Undoes `convert`, in place, and returns the model."""
     for _, layer in convolutions(model):
         if isinstance(layer, Converted):

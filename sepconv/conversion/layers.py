@@ -9,7 +9,6 @@ from collections.abc import Callable
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._C import _get_tracing_state
@@ -19,6 +18,7 @@ from torch.jit import is_scripting
 from sepconv.classify import operator_of, options_of
 from sepconv.conversion.last_call import keeper, repeat
 from sepconv.conversion.pointwise_rule import stays_with_pytorch
+from sepconv.interception import is_exporting
 from sepconv.padding import in_pad_order, read_padding
 from sepconv.request import Operands, Options, Sides
 from sepconv.shortcut import call
@@ -164,8 +164,4 @@ def _has_symbolic_size(input: Tensor) -> bool:
 
 def _is_traced(input: object) -> bool:
     """torch.fx, torch.jit.trace and torch.export record the original forward pass."""
-    return (
-        not isinstance(input, Tensor)
-        or torch.compiler._is_exporting_flag
-        or _get_tracing_state() is not None
-    )
+    return not isinstance(input, Tensor) or is_exporting() or _get_tracing_state() is not None

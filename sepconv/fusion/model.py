@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sepconv.fusion.capture import Capture, with_own_code
 from sepconv.fusion.compilers import rewrite_current_graph
-from sepconv.interception import is_intercepted
+from sepconv.interception import is_exporting, is_intercepted
 
 _living: "weakref.WeakSet[FusedModel]" = weakref.WeakSet()
 
@@ -55,7 +55,7 @@ class FusedModel(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            if not torch.compiler._is_exporting_flag:
+            if not is_exporting():
                 _ask_for_rewrite()
             return self._unfused(*args, **kwargs)
         if torch.compiler.is_compiling() or is_intercepted():

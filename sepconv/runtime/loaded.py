@@ -3,15 +3,12 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
 MAX_RECENT_KERNELS = 512  # several models' worth; an older one comes back from the disk cache
 
-Loaded = TypeVar("Loaded")
 
-
-class LoadedKernels(Generic[Loaded]):
+class LoadedKernels[Loaded]:
     """It only drops references. A kernel arranges to be unloaded when its last one goes."""
 
     def __init__(self) -> None:

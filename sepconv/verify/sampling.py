@@ -1,17 +1,14 @@
 """Draws from a Hypothesis strategy outside a test."""
 
 import tempfile
-from typing import TypeVar
 
 from hypothesis import HealthCheck, Phase, configuration, given, settings
 from hypothesis import seed as seeded
 from hypothesis import strategies as st
 from hypothesis.errors import Unsatisfiable
 
-Drawn = TypeVar("Drawn")
 
-
-def sample(strategy: st.SearchStrategy[Drawn], count: int, seed: int) -> list[Drawn]:
+def sample[Drawn](strategy: st.SearchStrategy[Drawn], count: int, seed: int) -> list[Drawn]:
     """Up to `count` examples, the simplest first. A seed always gives the same ones."""
     examples: list[Drawn] = []
 

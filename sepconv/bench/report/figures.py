@@ -5,14 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import geometric_mean
-from typing import TypeVar
 
 from sepconv.bench.results import Cell, Measurement, Work
 from sepconv.bench.workloads import CONFIGS, Workload, load_workloads
 from sepconv.variants import VARIANTS
-
-Item = TypeVar("Item")
-Label = TypeVar("Label")
 
 LEVEL = 0.98  # of the peer's speed; closer than this is within the noise of a run
 AUTO_SLACK = 0.10  # `auto` is called behind if it takes this much longer than our best variant
@@ -129,7 +125,9 @@ def mean(values: Iterable[float | None]) -> float | None:
     return geometric_mean(known) if known else None
 
 
-def grouped(items: Iterable[Item], label: Callable[[Item], Label]) -> dict[Label, list[Item]]:
+def grouped[Item, Label](
+    items: Iterable[Item], label: Callable[[Item], Label]
+) -> dict[Label, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[label(item)].append(item)
