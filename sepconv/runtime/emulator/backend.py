@@ -20,8 +20,12 @@ from sepconv.runtime.loaded import LoadedKernels
 from sepconv.runtime.source import instantiation, kernel_files, read_files
 
 _HERE = Path(__file__).parent
-# An index past the end of a register array traps, and the trap becomes a fault.
-_KERNEL_FLAGS = "-fvisibility=hidden -fsanitize=bounds -fsanitize-undefined-trap-on-error"
+_KERNEL_FLAGS = (
+    # The machine's library has loaded the standard ones. To link them takes a quarter of a build.
+    "-fvisibility=hidden -nodefaultlibs "
+    # An index past the end of a register array traps, and the trap becomes a fault.
+    "-fsanitize=bounds -fsanitize-undefined-trap-on-error"
+)
 _STRUCT_PADDING = bytes(8)
 _TENSOR_MAP = struct.Struct("Q3q4q4q4i")
 _one_launch_at_a_time = threading.Lock()

@@ -31,7 +31,9 @@ constexpr int kFatalSignals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 enum class State { kRunnable, kAtBarrier, kAtExchange, kAsleep, kDone };
 
 struct Thread {
-  ucontext_t context;
+  ucontext_t start;
+  jmp_buf pause;
+  bool has_started;
   State state;
 };
 
@@ -50,26 +52,33 @@ char* stacks;
 std::vector<int> order;
 size_t turn;
 std::minstd_rand shuffler;
-ucontext_t scheduler;
+jmp_buf scheduler;
 sigjmp_buf abandon;
 char message[512];
 bool in_kernel;
 thread_local bool is_launching;
 struct sigaction earlier_actions[NSIG];
 
+// swapcontext() would make a system call at each switch, and these are most of a launch's time.
+[[noreturn]] void resume(int index) {
+  thread_index.x = index;
+  Thread& thread = threads[index];
+  if (thread.has_started) _longjmp(thread.pause, 1);
+  thread.has_started = true;
+  setcontext(&thread.start);
+  fault("the thread could not be started");
+}
+
 // Passes control to the next runnable thread, or to the scheduler if there is none.
 void yield(State state) {
   Thread& me = threads[thread_index.x];
   me.state = state;
+  if (_setjmp(me.pause) != 0) return;
   for (size_t tried = 0; tried < order.size(); ++tried) {
     turn = (turn + 1) % order.size();
-    if (threads[order[turn]].state == State::kRunnable) {
-      thread_index.x = order[turn];
-      swapcontext(&me.context, &threads[order[turn]].context);
-      return;
-    }
+    if (threads[order[turn]].state == State::kRunnable) resume(order[turn]);
   }
-  swapcontext(&me.context, &scheduler);
+  _longjmp(scheduler, 1);
 }
 
 // A fibre serves the same thread of every block.
@@ -86,10 +95,12 @@ void create_fibres() {
     order[i] = i;
     char* stack = stacks + i * (kGuardBytes + kStackBytes) + kGuardBytes;
     mprotect(stack, kStackBytes, PROT_READ | PROT_WRITE);
-    getcontext(&threads[i].context);
-    threads[i].context.uc_stack.ss_sp = stack;
-    threads[i].context.uc_stack.ss_size = kStackBytes;
-    makecontext(&threads[i].context, run_thread, 0);
+    ucontext_t& start = threads[i].start;
+    getcontext(&start);
+    start.uc_stack.ss_sp = stack;
+    start.uc_stack.ss_size = kStackBytes;
+    makecontext(&start, run_thread, 0);
+    threads[i].has_started = false;
   }
 }
 
@@ -107,8 +118,7 @@ void run_block() {
     pass_barrier();
     for (int i : order) threads[i].state = State::kRunnable;
     std::shuffle(order.begin(), order.end(), shuffler);
-    thread_index.x = order[turn = 0];
-    swapcontext(&scheduler, &threads[thread_index.x].context);
+    if (_setjmp(scheduler) == 0) resume(order[turn = 0]);
   } while (count(State::kAtBarrier) == block_size.x);
   if (count(State::kDone) != block_size.x) {
     fault(
