@@ -8,8 +8,10 @@ import torch
 import torch.nn.functional as F
 
 import sepconv
+from sepconv.bench.workloads import Workload
 from sepconv.plan import DeviceLimits
 from sepconv.request import Options
+from sepconv.variants import plans_of
 from sepconv.verify.cases import Case
 from sepconv.verify.check import check_case, planning_for
 from sepconv.verify.storage import Placement
@@ -80,3 +82,24 @@ def test_each_limit_is_named(randn, device):
         pytest.raises(sepconv.UnsupportedError, match="needs sm_80 or later, not sm_75"),
     ):
         sepconv.depthwise_conv2d(input.half(), weight.half(), variant="tensorcore")
+
+
+def auto_plan(width, filter_size):
+    case = Case("depthwise", (32, 128, 128, width), filter_size, options=Options(padding="same"))
+    (plan,) = plans_of("auto", Workload("", "", case).problem("bfloat16/nchw"), DeviceLimits())
+    return plan
+
+
+@pytest.mark.parametrize("width", [56, 130, 250, 256])
+def test_a_low_filter_gets_boxes_of_whole_rows(width):
+    plan = auto_plan(width, (3, 7))
+    assert plan.kernel.name == "tensorcore_depthwise" and "column_tiles" not in plan.paths
+
+
+@pytest.mark.parametrize(
+    ("filter_size", "variant"),
+    [((3, 7), "register"), ((5, 5), "tensorcore"), ((1, 21), "tensorcore")],
+    ids=str,
+)
+def test_rows_that_must_be_cut_need_more_taps(filter_size, variant):
+    assert auto_plan(257, filter_size).kernel.name.startswith(variant)

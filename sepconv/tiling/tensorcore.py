@@ -23,6 +23,7 @@ KERNEL = Kernel(
     tuned=True,
 )
 LOW_SPAN = 3  # rows of a filter; a box one patch high then has little halo
+WHOLE_ROW_COLS = 2 * WARP_PATCHES * CHUNK_COLS  # the outputs of two warps, side by side
 SHORT_SPAN = 9  # rows of a filter; up to here one warp's patches are mostly not halo
 HUGE_TAPS = 400  # the filters then take as much shared memory as the planes
 TALL_PATCH_ROWS = 14
@@ -50,7 +51,7 @@ def choose_tile(problem: Problem) -> Tile:
         return Tile(patch_rows, 2, 1, 4)
     if rows.taps == 1:
         return Tile(patch_rows, 4, 1, 2)
-    if rows.taps <= LOW_SPAN and ceil_div(cols.outputs, WARP_PATCHES * CHUNK_COLS) == 2:
+    if rows.taps <= LOW_SPAN and WHOLE_ROW_COLS // 2 < cols.outputs <= WHOLE_ROW_COLS:
         return Tile(patch_rows, 8, 2, 4)  # two warps take whole rows, which suits global memory
     plane_patches = ceil_div(rows.outputs, patch_rows) * ceil_div(cols.outputs, CHUNK_COLS)
     idles_a_warp = plane_patches < WARP_PATCHES and WARP_PATCHES % plane_patches > WARP_PATCHES // 4

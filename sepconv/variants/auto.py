@@ -13,6 +13,7 @@ from sepconv.tiling.box_tiling import is_sequences
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, MAX_BLOCK_TAPS, covers
 from sepconv.tiling.products import choice
 from sepconv.tiling.products.typical import typical
+from sepconv.tiling.tensorcore import WHOLE_ROW_COLS
 from sepconv.variants import fused, register, tensorcore
 from sepconv.variants.rivals import depthwise_us, pytorch_us
 from sepconv.variants.variant import Preference
@@ -22,6 +23,7 @@ BRIEF_MULTIPLY_ADDS = 55_000  # on each multiprocessor
 STRIDED_NHWC_BRIEF_MULTIPLY_ADDS = 250_000
 BANDED_WIDTH = 5  # a narrower filter makes a matrix that is nearly all zeros
 BANDED_TAPS = 21  # for each input
+CUT_ROW_BANDED_TAPS = 24  # which must also repay cutting long rows into boxes
 NHWC_BANDED_TAPS = 40  # which must also repay turning pixels into planes and back
 PYTORCH_MARGIN = 0.95  # both estimates err, and a tie is safer with PyTorch
 # From here on cuDNN reaches 97% of the memory floor or more, and our product 94 to 96%.
@@ -105,7 +107,8 @@ def _tensor_cores_pay(problem: Problem, device: DeviceLimits) -> bool:
     if is_tiny or (problem.channels_last and not is_sequences(problem)):
         pays = taps_per_input >= NHWC_BANDED_TAPS
     else:
-        pays = taps_per_input >= BANDED_TAPS
+        is_cut = rows.taps > 1 and cols.outputs > WHOLE_ROW_COLS
+        pays = taps_per_input >= (CUT_ROW_BANDED_TAPS if is_cut else BANDED_TAPS)
     # Only this variant reads one layout and writes the other in whole vectors.
     pays = (pays and cols.taps >= BANDED_WIDTH) or problem.changes_layout
     variant = tensorcore.VARIANT
