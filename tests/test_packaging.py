@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,8 @@ def test_the_wheel_runs_a_kernel(tmp_path):
     subprocess.run(build, cwd=Path(__file__).parents[1], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
+    (installed,) = distributions(path=[str(tmp_path / "site")])
+    assert any(it.startswith("cuda-bindings") and "extra" not in it for it in installed.requires)
     environment = os.environ | {"SEPCONV_VARIANT": "fused", "SEPCONV_CACHE_DIR": str(tmp_path)}
     subprocess.run(
         [sys.executable, "-c", USE_THE_WHEEL], cwd=tmp_path / "site", env=environment, check=True

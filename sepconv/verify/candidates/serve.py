@@ -121,7 +121,7 @@ def _prepare_builds(watch: Callable[[str], Any]) -> None:
     for name in ("load", "load_inline"):
         setattr(cpp_extension, name, watch(BUILD)(getattr(cpp_extension, name)))
     if hasattr(cpp_extension, "FileBaton"):
-        cpp_extension.FileBaton = _FolderLock
+        cpp_extension.FileBaton = _FolderLock  # type: ignore[misc,assignment,unused-ignore]
 
 
 class _FolderLock:
