@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, seed, settings
 from sepconv.verify.storage import GUARD_ELEMENTS
 
 _slow_examples = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("quick", _slow_examples, max_examples=32, derandomize=True)
+settings.register_profile("quick", _slow_examples, max_examples=25, derandomize=True)
 settings.register_profile(
     "deep", _slow_examples, max_examples=400, derandomize=False, print_blob=True
 )

@@ -53,7 +53,7 @@ def test_every_kernel_and_path_is_run(kernel, path, device, guard, own_draws):
     drawn = st.tuples(cases_for(variant, "depthwise", limits).map(plain), st.sampled_from(WANTED))
 
     @own_draws
-    @settings(max_examples=settings().max_examples // 8)
+    @settings(max_examples=settings().max_examples // 6)
     @given(drawn.filter(reaches))
     def check(drawn):
         case, wanted = drawn

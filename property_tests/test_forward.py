@@ -52,7 +52,7 @@ def test_every_kernel_and_path_is_run(variant, operator, kernel, path, device, g
         pytest.skip("this GPU lacks the instructions")
 
     @own_draws
-    @settings(max_examples=settings().max_examples // 6)
+    @settings(max_examples=settings().max_examples // 5)
     @given(cases_reaching(variant, operator, kernel, path, limits))
     def check(case):
         (call,) = check_case(case, variant, device, guard)

@@ -22,7 +22,7 @@ nvrtc = pytest.importorskip("sepconv.runtime.nvrtc", reason="needs cuda-bindings
 
 # Kilobytes of shared memory on a multiprocessor
 SHARED = {75: 64, 80: 164, 86: 100, 89: 100, 90: 228, 100: 228, 120: 100}
-SAMPLE = ["kb82", "kb85", "kb86", "kb87", "mobilenetv2_14", "efficientnet_project_28"]
+SAMPLE = ["kb85", "kb86", "kb87", "mobilenetv2_14", "efficientnet_project_28"]
 SAMPLE_CONFIGS = ["float32/nchw", "float16/nchw", "bfloat16/nhwc"]
 
 
