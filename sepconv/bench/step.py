@@ -71,7 +71,9 @@ def step(
     # New leaves belong to the current stream. One from before a capture would tie it to another.
     operands, leaves = _as_leaves(operands)
     output = convolve(operands, options)
-    return output.detach(), *torch.autograd.grad(output, list(leaves.values()), grad)
+    # Autograd's own thread may drop a tensor late, which the next step's peak memory would miss.
+    with torch.autograd.set_multithreading_enabled(False):
+        return output.detach(), *torch.autograd.grad(output, list(leaves.values()), grad)
 
 
 def check_step(workload: Workload, config: str, device: str) -> Measurement:
