@@ -124,6 +124,21 @@ def test_a_step_on_the_gpu_stores_time_and_memory(tmp_path):
 
 
 @pytest.mark.gpu
+def test_cached_memory_does_not_starve_a_timing(run_python):
+    run_python("""
+import torch
+from sepconv.bench.timing import time_on_device
+
+size = 2**28
+torch.cuda.set_per_process_memory_fraction(1.5 * size / torch.cuda.mem_get_info()[1])
+def call():
+    return torch.zeros(size, dtype=torch.uint8, device="cuda")
+call()
+assert time_on_device([call]).median_us > 0
+""")
+
+
+@pytest.mark.gpu
 def test_a_run_on_the_gpu_stores_every_variant(tmp_path):
     assert main(["bench", "--workload", "shufflenet_28", "--reports", str(tmp_path)]) == 0
     (path,) = tmp_path.glob("*.json")

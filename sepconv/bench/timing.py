@@ -32,6 +32,8 @@ def time_on_device(calls: Sequence[Callable[[], object]], budget_ms: float = 40)
     """The mean time of the calls, which must be warm. Their outputs live until all have run."""
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
+    # A graph has a pool of its own, and cached blocks cannot be released once capture has begun.
+    torch.cuda.empty_cache()
     with torch.cuda.stream(_capture_stream()):
         graph.capture_begin()
         try:

@@ -33,7 +33,6 @@ def time_candidate(run: Run, in_graph: bool) -> Passed:
         calls[0]()
         run.fill(run.input)  # no output that lies in memory is right any more
         latest.clear()
-        torch.cuda.empty_cache()  # a graph has a pool of its own
         time_us = time_on_device(calls).median_us if in_graph else _time_eagerly(calls)
     expect_right(run, run.as_output(latest.pop()), "in the last timed call")
     run.fill(run.input)
