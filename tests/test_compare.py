@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from sepconv.bench.results import Conditions, Measurement, load_results
+from sepconv.bench.results import Conditions, Measurement, Results, Run, load_results
 from sepconv.cli import main
 from tests.replay import H100, cell, results
 
@@ -71,6 +71,35 @@ def test_every_part_of_the_committed_results_is_compared(compare):
     assert status == 1 and output.count("call from Python") == 2 and "1 regression" in output
     for part in ("forward", "step", "model", "first call", "first forward"):
         assert f"\n  {part}: " in output
+
+
+@pytest.mark.parametrize("table", ["eager_calls", "models"])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [
+        (1.5, 1.0, "slower"),
+        (3.0, 1.5, "slower"),
+        (0.5, 1.0, "faster"),
+        (1.5, 1.5, "too close to call"),
+        (1.5, 3.0, "too close to call"),
+        (1.0, 0.5, "too close to call"),
+    ],
+)
+def test_a_slower_host_is_no_regression(compare, table, ours, theirs, verdict):
+    committed = load_results(H100)
+    row = committed.tables[table][0]
+
+    def timed(run, ours, theirs):
+        if table == "models":
+            times = {"fuse": ours, "plain": theirs}
+            forms = {it: replace(row.forms[it], ms=ms, spread=0.0) for it, ms in times.items()}
+            changed = replace(row, run=run, forms=forms)
+        else:
+            changed = replace(row, run=run, sepconv_us=ours, torch_us=theirs, spread=0.0)
+        return Results("GPU", {run: Run(run, {}, 3e12)}, **{table: [changed]})
+
+    status, output = compare(timed("then", 1.0, 1.0), timed("now", ours, theirs))
+    assert output.startswith(verdict) and status == (verdict == "slower")
 
 
 def test_files_with_nothing_in_common_do_not_pass(compare):

@@ -57,6 +57,7 @@ class Time(NamedTuple):
     is_ours: bool = True
     run: str = ""
     cell: Cell | None = None  # if it is a layer's time
+    pace: float | None = None  # on the host's clock: PyTorch's time, taken in turns with this one
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,10 @@ class Change:
             return Verdict.OTHER_LAYER
         if (ratio := self.ratio) is None:
             return Verdict.BROKEN if old.value else Verdict.UNTIMED
-        if _difference(ratio) <= max(self.part.tolerance, (old.spread or 0) + (new.spread or 0)):
+        # A change that PyTorch's time shares is the host's.
+        paced = ratio * old.pace / new.pace if old.pace and new.pace else ratio
+        noise = max(self.part.tolerance, (old.spread or 0) + (new.spread or 0))
+        if min(_difference(ratio), _difference(paced)) <= noise or (ratio > 1) != (paced > 1):
             return Verdict.CLOSE
         return Verdict.SLOWER if ratio > 1 else Verdict.FASTER
 
@@ -143,10 +147,11 @@ def _times(row: Row) -> Iterator[tuple[str, Time]]:
         return
     flags = tuple(flags_of(row))
     if isinstance(row, ModelCell):
+        pace = row.forms["plain"].ms if "plain" in row.forms else None
         for name, form in row.forms.items():
-            yield name, Time(form.ms, form.spread, form.failure, flags, name != "plain")
+            yield name, Time(form.ms, form.spread, form.failure, flags, name != "plain", pace=pace)
     elif isinstance(row, EagerCall):
-        yield "auto", Time(row.sepconv_us, row.spread, flags=flags)
+        yield "auto", Time(row.sepconv_us, row.spread, flags=flags, pace=row.torch_us)
         yield "eager", Time(row.torch_us, flags=flags, is_ours=False)
     elif isinstance(row, FirstCall):
         yield "cold", Time(row.cold_ms, flags=flags)
