@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections import Counter
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, seed, settings
 from sepconv.verify.storage import GUARD_ELEMENTS
 
 _slow_examples = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile("brief", _slow_examples, max_examples=12, derandomize=True)
 settings.register_profile("quick", _slow_examples, max_examples=25, derandomize=True)
 settings.register_profile(
     "deep", _slow_examples, max_examples=400, derandomize=False, print_blob=True
@@ -17,6 +19,9 @@ settings.register_profile(
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--brief", action="store_true", help="half the examples, and a third of the costly tests"
+    )
     parser.addoption(
         "--deep", action="store_true", help="many more examples, freshly drawn, and every build"
     )
@@ -28,10 +33,24 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    settings.load_profile("deep" if config.getoption("deep") else "quick")
+    depths = [it for it in ("brief", "deep") if config.getoption(it)]
+    if len(depths) > 1:
+        raise pytest.UsageError("--brief and --deep exclude each other")
+    settings.load_profile(depths[0] if depths else "quick")
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
         os.environ["OMP_NUM_THREADS"] = "1"  # for the processes that tests start
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("brief"):
+        return
+    seen = Counter()
+    for item in items:
+        if item.get_closest_marker("costly"):
+            seen[item.function] += 1
+            if seen[item.function] % 3 != 2:  # so a test without parameters is left out
+                item.add_marker(pytest.mark.skip(reason="too costly for --brief"))
 
 
 def pytest_report_header():

@@ -47,6 +47,7 @@ def test_every_workload_fits_every_device_and_one_build_serves_any_batch(variant
             assert len({instantiation(plan) for plan in plans}) == 1, (workload.name, config)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("config", FOUR_CONFIGS)
 def test_autos_first_call_builds_for_every_batch(config):
     device = DeviceLimits()
@@ -68,6 +69,7 @@ def test_a_new_batch_size_never_compiles(monkeypatch):
     assert len({call.kernel for call in calls}) > 1
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("filter_size", "options"),
     [
@@ -101,6 +103,7 @@ def test_200_image_sizes_need_few_builds(filter_size, options, config):
     assert counts["auto"] > 1 and max(counts.values()) <= MAX_BUILDS, counts
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "workload",
     select_workloads(["separable", "pointwise"])[::3],
