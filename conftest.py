@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, seed, settings
 from sepconv.verify.storage import GUARD_ELEMENTS
 
 _slow_examples = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-settings.register_profile("brief", _slow_examples, max_examples=12, derandomize=True)
+settings.register_profile("brief", _slow_examples, max_examples=8, derandomize=True)
 settings.register_profile("quick", _slow_examples, max_examples=25, derandomize=True)
 settings.register_profile(
     "deep", _slow_examples, max_examples=400, derandomize=False, print_blob=True
@@ -20,7 +20,7 @@ settings.register_profile(
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--brief", action="store_true", help="half the examples, and a third of the costly tests"
+        "--brief", action="store_true", help="a third of the examples, and no slow tests"
     )
     parser.addoption(
         "--deep", action="store_true", help="many more examples, freshly drawn, and every build"
@@ -47,10 +47,10 @@ def pytest_collection_modifyitems(config, items):
         return
     seen = Counter()
     for item in items:
-        if item.get_closest_marker("costly"):
-            seen[item.function] += 1
-            if seen[item.function] % 3 != 2:  # so a test without parameters is left out
-                item.add_marker(pytest.mark.skip(reason="too costly for --brief"))
+        is_passed_over = item.get_closest_marker("sampled") and seen[item.function] % 3
+        seen[item.function] += 1
+        if is_passed_over or item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.skip(reason="left out by --brief"))
 
 
 def pytest_report_header():

@@ -15,6 +15,7 @@ from sepconv.verify.strategies import cases
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("name", "operator"),
     [

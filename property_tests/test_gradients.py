@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 SHARE_OF_EXAMPLES = {"depthwise": 1 / 4, "pointwise": 1 / 8, "separable": 1 / 8}
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("operator", SHARE_OF_EXAMPLES)
 @pytest.mark.parametrize("variant", [name for name in NAMES if name != "torch"])
 def test_gradients_match_float64(variant, operator, device, guard, own_draws):

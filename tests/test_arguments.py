@@ -17,6 +17,7 @@ every_variant = pytest.mark.parametrize("variant", VARIANTS)
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [
@@ -46,6 +47,7 @@ def test_a_column_filter_strides_and_pads_the_width_too(randn, variant, dtype, o
     assert output.shape[2:] == size
 
 
+@pytest.mark.sampled
 @every_variant
 @pytest.mark.parametrize(
     "case",

@@ -12,7 +12,7 @@ from sepconv.bench.tasks import layer_tasks
 from sepconv.bench.workloads import CONFIGS, load_workloads, select_workloads
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_warmed_peer_has_not_run_and_comes_from_the_cache(device, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     workload = select_workloads(["kb86"])[0].shrunk(8, 16)
@@ -45,7 +45,7 @@ def test_a_peer_that_cannot_be_warmed_is_passed_over():
         assert warming._WarmingJob(tasks, "no such device").prepare()() is None
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_calls_from_python_take_turns(monkeypatch):
     pytest.importorskip("pytest_benchmark")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k 1x64x14x14-depthwise-function")

@@ -27,12 +27,13 @@ def assert_whole(results, ranks):
     assert not any(run.unfinished for run in results.runs.values())
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_gpus_of_one_model_share_the_work(output, root):
     assert all(f"one host: rank {rank} measured 4, status 0" in output for rank in (0, 1))
     assert_whole(*load_folder(root / "one-host").values(), ranks={0, 1})
 
 
+@pytest.mark.slow
 def test_each_model_measures_everything(output, root):
     gpus = load_folder(root / "two-models")
     for rank in (0, 1):

@@ -37,6 +37,7 @@ def image_sizes():
     return sizes
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def test_every_workload_fits_every_device_and_one_build_serves_any_batch(variant):
     for workload, config, device in itertools.product(MODEL_LAYERS, CONFIGS, DEVICES.values()):
@@ -47,7 +48,7 @@ def test_every_workload_fits_every_device_and_one_build_serves_any_batch(variant
             assert len({instantiation(plan) for plan in plans}) == 1, (workload.name, config)
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize("config", FOUR_CONFIGS)
 def test_autos_first_call_builds_for_every_batch(config):
     device = DeviceLimits()
@@ -69,7 +70,7 @@ def test_a_new_batch_size_never_compiles(monkeypatch):
     assert len({call.kernel for call in calls}) > 1
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("filter_size", "options"),
     [
@@ -103,7 +104,7 @@ def test_200_image_sizes_need_few_builds(filter_size, options, config):
     assert counts["auto"] > 1 and max(counts.values()) <= MAX_BUILDS, counts
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "workload",
     select_workloads(["separable", "pointwise"])[::3],
@@ -132,6 +133,7 @@ def test_an_unusual_layers_first_call_builds_for_every_batch(shape, config):
     assert plans and set(map(instantiation, plans)) <= built
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("config", ["float32/nchw", "bfloat16/nchw", "bfloat16/nhwc"])
 @pytest.mark.parametrize("name", ["sm_75", "sm_86"])
 @pytest.mark.parametrize(

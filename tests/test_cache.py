@@ -76,7 +76,7 @@ def test_a_file_in_place_of_the_folder(folder):
     assert store() == b"code"
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_eight_processes_at_once(folder, start_python):
     for process in [start_python(CONVOLVE) for _ in range(8)]:
         output, _ = process.communicate()
@@ -84,7 +84,7 @@ def test_eight_processes_at_once(folder, start_python):
     assert {path.suffix for path in folder.iterdir()} == {""}
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_killed_build_leaves_nothing_in_the_way(folder, start_python, run_python):
     die_while_publishing = "import os; os.replace = lambda *_: os.kill(os.getpid(), 9)\n"
     process = start_python(

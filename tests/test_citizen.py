@@ -59,6 +59,7 @@ def test_autocast(ours, plain, input, backend, compiled):
         torch.testing.assert_close(results[name], expected, rtol=0, atol=0.1 * expected.abs().max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_one_compilation_serves_every_size(ours, plain, randn, backend, layout):

@@ -70,7 +70,7 @@ def gradient_plans(*variants):
     return plans_of
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize("architecture", SHARED)
 @pytest.mark.parametrize("variant", VARIANTS.values(), ids=VARIANTS)
 def test_every_kernel_on_every_architecture(variant, architecture, request):
@@ -83,7 +83,7 @@ def test_every_kernel_on_every_architecture(variant, architecture, request):
     )
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variant", "config"),
     [
@@ -95,7 +95,7 @@ def test_every_workload_on_the_h100(variant, config):
     assert assert_compile(VARIANTS[variant], 90, load_workloads(), [config])
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize("architecture", SHARED)
 def test_every_backward_kernel_on_every_architecture(architecture):
     plans_of, layers = gradient_plans("naive", "register", "tensorcore"), ["mobilenetv2_14"]
@@ -105,12 +105,13 @@ def test_every_backward_kernel_on_every_architecture(architecture):
     assert built == {it for it in BACKWARD_KERNELS if architecture >= 80 or "tensor" not in it.name}
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 @pytest.mark.parametrize("config", SAMPLE_CONFIGS[::2])
 def test_every_workloads_backward_on_the_h100(config):
     assert assert_plans_compile(gradient_plans("auto"), 90, load_workloads(), [config])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("taps", [(1, 64), (1, 255), (13, 13), (21, 21)], ids=str)
 def test_long_filters_with_a_multiplier_have_a_backward(taps):
     case = Case("depthwise", (2, 8, 32, 512), taps, multiplier=2, options=Options(padding="same"))
@@ -118,7 +119,7 @@ def test_long_filters_with_a_multiplier_have_a_backward(taps):
     assert all(nvrtc.cubin(instantiation(plan), 90) for plan in plans)
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 12), (5, 12), (7, 9)])
 @pytest.mark.parametrize(
     ("variant", "operator"), [("register", "depthwise"), ("fused", "separable")]
@@ -129,7 +130,7 @@ def test_widely_dilated_filters(variant, operator, taps, dilation):
     assert assert_compile(VARIANTS[variant], 90, [Workload("", "dilated", case)], SAMPLE_CONFIGS)
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 @pytest.mark.parametrize("config", SAMPLE_CONFIGS)
 def test_nothing_touches_a_running_products_registers(config, tmp_path):
     """ptxas can move a read ahead of the wait, and the emulator would not show it."""

@@ -31,6 +31,7 @@ def assert_same_with_gradients(actual, expected, tensors):
     torch.testing.assert_close(*gradients, rtol=0, atol=0)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "options",
     [{"padding": "same", "dilation": 3}, {"stride": (np.int64(2),), "padding": [5]}],
@@ -49,6 +50,7 @@ def test_values_layout_and_gradients(integers, view, options):
     assert_same_with_gradients(actual, expected, (input, weight, bias))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("variant", [*VARIANTS, "torch"])
 @pytest.mark.parametrize("view", ["contiguous", "transposed"])
 def test_causal_padding_with_an_activation(integers, view, variant, dtype):

@@ -193,6 +193,7 @@ def test_a_copy_stays_converted(clone, make, device, input_for):
     assert type(sepconv.revert(twin)) is type(plain)
 
 
+@pytest.mark.slow
 def test_a_saved_model_loads_in_a_fresh_process(tmp_path, run_python):
     torch.save(sepconv.convert(nn.Sequential(depthwise(), pointwise())), tmp_path / "model.pt")
     code = "import os, torch; print(torch.load(os.environ['MODEL'], weights_only=False))"

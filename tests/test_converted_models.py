@@ -49,7 +49,7 @@ def assert_same_model(ours, plain, input, tolerance):
         assert (results[name] - expected[name]).abs().max() <= tolerance * max(size, smallest), name
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 @every_architecture
 def test_outputs_and_gradients_in_float64(name, device, randn):
     input = randn(1, 3, 32, 35, dtype=torch.float64)

@@ -1,6 +1,9 @@
 """DDP and FSDP2 train a converted model, in two processes."""
 
+import pytest
 
+
+@pytest.mark.slow
 def test_ddp_and_fsdp2_under_torchrun(device, torchrun):
     variant = "fused" if device.type == "cuda" else "naive"
     assert (

@@ -264,7 +264,7 @@ def test_an_output_that_may_not_be_written(export, tmp_path, capsys):
     assert capsys.readouterr().err.endswith(f"cannot write {output}: Denied\n")
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
 @pytest.mark.parametrize(
     ("name", "target"), [("kb86", "90a"), ("kb87", "90a"), ("kb86", "75"), ("wide", "90a")]

@@ -24,6 +24,7 @@ TYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 TWO_GENERAL = ["general", "general"]
 
 pytestmark = [
+    pytest.mark.slow,  # the binding takes a minute to compile
     pytest.mark.xdist_group("emulated_export"),
     pytest.mark.filterwarnings("ignore:Using padding='same'"),
     pytest.mark.skipif(

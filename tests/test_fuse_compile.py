@@ -21,6 +21,7 @@ def x(randn):
     return randn(2, CHANNELS, 6, 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_inductor_gets_the_fused_graph(mode, model, x):
     fused = fuse(model)
@@ -94,6 +95,7 @@ def test_a_fused_backbone_under_a_head_that_trains(model, x):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [lambda model: model, sepconv.convert, fuse])
 def test_backend(prepare, model, x):
     compiled = torch.compile(
@@ -105,6 +107,7 @@ def test_backend(prepare, model, x):
     assert graph.count("convolve_as_laid_out") == 1 and "batch_norm" not in graph
 
 
+@pytest.mark.slow
 def test_backend_sees_the_steps_of_a_fused_optimiser(model, x):
     compiled = torch.compile(model, backend=backend)
     optimiser = torch.optim.AdamW(model.parameters(), lr=0.1, fused=True)

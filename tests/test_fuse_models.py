@@ -41,7 +41,7 @@ def error(output, expected):
     return float((zoo.logits(output) - expected).abs().max() / expected.abs().max())
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", zoo.ARCHITECTURES)
 def test_architecture(name, images):
     model = zoo.build(name).to(images.device)

@@ -69,7 +69,7 @@ class Logged:
             print(event, self.name, file=file)
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_wave_is_prepared_before_it_is_measured_and_failures_end_only_their_job(tmp_path):
     log = tmp_path / "log"
     jobs = [Logged(log, name) for name in ("first", "raises", "crashes", "starves")]
@@ -95,7 +95,7 @@ def naive(monkeypatch):
     monkeypatch.setenv("SEPCONV_VARIANT", "naive")
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_run_of_a_tiny_model_stores_what_it_could_measure(naive, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(gpu, "read_conditions", Conditions)
     monkeypatch.setattr(ReplayedGpu, "measure_models", gpu.Gpu.measure_models)

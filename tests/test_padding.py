@@ -31,6 +31,7 @@ def assert_close_with_gradients(outputs, tensors):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(

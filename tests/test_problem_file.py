@@ -81,6 +81,7 @@ def test_what_cannot_be_modelled_is_named(old, new, cause, load):
         load(SEPARABLE.replace(old, new))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda it: it.stem)
 def test_drawn_cases_are_what_model_computes(path):
     problem = load_problem(path)

@@ -21,6 +21,7 @@ EVERY_EXTRA = frozenset({"depthwise_bias", "pointwise_bias", "residual"})
 SAME = Options(padding=(1, 1), depthwise_activation="relu6", pointwise_activation="hardswish")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("config", ["float32/nchw", "float16/nchw", "bfloat16/nhwc"])
 @pytest.mark.parametrize(
     ("channels", "out_channels", "size"),

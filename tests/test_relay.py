@@ -21,6 +21,7 @@ EXTRAS = frozenset({"depthwise_bias", "pointwise_bias", "residual"})
 MULTIPROCESSORS = 2
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("operator", "config", "shape", "out_channels", "view", "tile"),
     [

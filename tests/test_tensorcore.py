@@ -41,6 +41,7 @@ def test_a_special_value_reaches_just_its_windows(device, layout, special):
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(
     ("size", "filter_size"),

@@ -95,6 +95,7 @@ def test_autocast_casts_and_backward_runs_outside(tensors, device):
     assert_close(*(torch.autograd.grad(y.sum(), tensors) for y in (output, by_hand)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_a_compiled_model_runs_our_kernels(device, randn, layout, dynamic):

@@ -96,7 +96,7 @@ def _fresh_neighbours():
         sys.modules.pop(name, None)
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_candidate_is_caught_shrunk_and_reproduced(name):
     kind, shape, needed = WRONG[name]
@@ -122,7 +122,7 @@ def test_a_silent_wrong_answer_is_no_missing_ability():
     assert "channels-last" not in report.missing_abilities
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_fault_of_the_full_size_alone_is_found_and_shrunk():
     report = verify("short_index", "large")
     finding = only_failure(report, "wrong values")
@@ -143,7 +143,7 @@ def test_refusing_the_own_case_fails():
     assert report.cases_passed > 0
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_crash_is_named_shrunk_and_reproduced(tmp_path):
     finding = only_failure(verify("crashes"), "crash")
     assert "signal 11" in finding.message and "during forward" in finding.message
@@ -158,7 +158,7 @@ def test_a_hang_is_named_with_its_case():
     assert finding.case.arguments["bias"]
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_candidate_passes(name, device):
     report = verify(name, RIGHT[name], device.type, cases=30)

@@ -76,7 +76,7 @@ def test_json_survives_printing_and_nothing_is_left_behind(verify, write, tmp_pa
     assert {it.name for it in tmp_path.iterdir()} == {"candidate.py", "neighbour.py", "problem.py"}
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_seed_decides_the_report(verify):
     wrong = HERE / "wrong/clamped_border.py"
     first, again, other = (verify(wrong, "--seed", seed)[:2] for seed in (5, 5, 6))
@@ -95,7 +95,7 @@ def test_a_users_text_stays_text(verify, write, tmp_path):
         exec((tmp_path / "script.py").read_text(), {})
 
 
-@pytest.mark.costly
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("source", "kind", "cause"),
     [
@@ -235,7 +235,7 @@ def test_a_hung_build_is_killed_and_leaves_no_lock(verify, write, tmp_path, monk
     assert "Cause: main.cpp:1: error: second try" in verify(candidate, "--build-timeout=60")[1]
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_a_hung_child_does_not_outlive_a_killed_command(write, tmp_path, start_python):
     pid = tmp_path / "pid"
     hang = f"open({str(pid)!r}, 'w').write(str(os.getpid())); ctypes.PyDLL(None).sleep(600)"
@@ -259,7 +259,7 @@ def test_imports_leave_hypothesis_and_the_cuda_driver_alone(run_python):
     )
 
 
-@pytest.mark.costly
+@pytest.mark.slow
 def test_the_sanitizers_report_is_read(write, tmp_path, monkeypatch):
     """A stand-in prints what compute-sanitizer does, once its program has ended."""
     said = tmp_path / "said"
