@@ -147,9 +147,9 @@ def _times(row: Row) -> Iterator[tuple[str, Time]]:
         return
     flags = tuple(flags_of(row))
     if isinstance(row, ModelCell):
-        pace = row.forms["plain"].ms if "plain" in row.forms else None
         for name, form in row.forms.items():
-            yield name, Time(form.ms, form.spread, form.failure, flags, name != "plain", pace=pace)
+            time = Time(form.ms, form.spread, form.failure, flags, pace=row.plain.ms)
+            yield name, time._replace(is_ours=name != "plain")
     elif isinstance(row, EagerCall):
         yield "auto", Time(row.sepconv_us, row.spread, flags=flags, pace=row.torch_us)
         yield "eager", Time(row.torch_us, flags=flags, is_ours=False)

@@ -191,6 +191,10 @@ class ModelCell:
     def key(self) -> Key:
         return self.name, self.config, self.batch, self.task, self.mode, self.image
 
+    @property
+    def plain(self) -> ModelTime:
+        return self.forms.get("plain", ModelTime())
+
 
 @dataclass(frozen=True)
 class FirstForward:

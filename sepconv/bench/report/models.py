@@ -17,7 +17,7 @@ class Form(NamedTuple):
 
     @property
     def times(self) -> tuple[ModelTime, ModelTime]:
-        return self.cell.forms[self.form], self.cell.forms.get("plain", ModelTime())
+        return self.cell.forms[self.form], self.cell.plain
 
     @property
     def speed_up(self) -> float | None:
