@@ -47,8 +47,10 @@ def pytest_collection_modifyitems(config, items):
         return
     seen = Counter()
     for item in items:
-        is_passed_over = item.get_closest_marker("sampled") and seen[item.function] % 3
+        triple, place = divmod(seen[item.function], 3)
         seen[item.function] += 1
+        # The place moves on, or a parameter with three values would always have its first.
+        is_passed_over = item.get_closest_marker("sampled") and place != triple % 3
         if is_passed_over or item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.skip(reason="left out by --brief"))
 

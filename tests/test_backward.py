@@ -30,8 +30,8 @@ def backward_calls(input, weight, bias=None, create_graph=False, **options):
     return calls
 
 
-@pytest.mark.sampled
 # The table of backward kernels in docs/kernels.md
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("variant", "taps", "stride", "kernels"),
     [
