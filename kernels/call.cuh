@@ -78,6 +78,13 @@ struct Grid {
   }
 };
 
+// For a grid without channels
+template <class Index>
+SEPCONV_DEVICE Position locate_pixel(const Grid& grid, Index index) {
+  const int col = grid.cols.peel(index), row = grid.rows.peel(index);
+  return {int(index), 0, row, col};
+}
+
 // With kFlipsFilter, the filter is read turned by 180 degrees.
 template <class Config>
 SEPCONV_DEVICE void flip_tap(int& row, int& col) {

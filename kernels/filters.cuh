@@ -42,6 +42,23 @@ SEPCONV_DEVICE void stage_filters(const Call& call, int first_channel, int filte
   }
 }
 
+// For threads that lie along the channels, filters are staged tap by tap.
+template <class Config>
+SEPCONV_DEVICE Shared<float> transposed_tap(int channel, int tap) {
+  return Shared<float>{0} + (tap * Config::kTapPitch + channel);
+}
+
+// Reads such filters for Patch::convolve(), from this channel on.
+template <class Config>
+SEPCONV_DEVICE auto transposed_filters(int channel) {
+  return [filters = transposed_tap<Config>(channel, 0)](int lane, int row, int col) {
+    float lanes[Config::kPatchLanes];
+    (filters + (row * Config::kFilterWidth + col) * Config::kTapPitch)
+        .template load<Config::kPatchLanes>(lanes);
+    return lanes[lane];
+  };
+}
+
 // One output's sum, tap by tap.
 template <class Config, int kUnroll>
 SEPCONV_DEVICE auto sum_window(const Call& call, Position out) {

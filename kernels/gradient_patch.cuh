@@ -209,6 +209,15 @@ struct GradientPatch {
     }
   }
 
+  // Stores the input gradient to global memory.
+  SEPCONV_DEVICE void store(const Call& call, const Strides& strides, Position at) const {
+    using Values = Global<typename Config::Value>;
+    const Plane<Values> plane = {
+        Values{call.data.input_gradient} + strides.of({at.image, at.channel, 0, 0}), strides.row,
+        Config::kOutputColPitch, call.in_height, call.in_width};
+    input_gradient.store(plane, at.row, at.col);
+  }
+
  private:
   template <class Window>
   SEPCONV_DEVICE void add_line(const Window& line, int row, const float (*weights)[kLanes],

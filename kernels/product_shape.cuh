@@ -74,13 +74,6 @@ struct ProductShape {
   static SEPCONV_DEVICE bool is_leader() { return copy_thread() == kCopyThreads - kWarpSize; }
 };
 
-// For a grid without channels
-template <class Index>
-SEPCONV_DEVICE Position locate_pixel(const Grid& grid, Index index) {
-  const int col = grid.cols.peel(index), row = grid.rows.peel(index);
-  return {int(index), 0, row, col};
-}
-
 // Where a slot's output goes, if it has one
 struct Pixel {
   Position at;

@@ -20,15 +20,12 @@ struct RegisterDepthwiseSlab {
     int block_patches;
   };
 
-  static SEPCONV_DEVICE Shared<float> staged_tap(int channel, int tap) {
-    return Shared<float>{0} + (tap * Config::kTapPitch + channel);
-  }
-
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     u32 run = blockIdx.x;
     const int slab = tiling.slabs.peel(run), first_channel = slab * kSlabChannels;
     const int channels = smaller(kSlabChannels, call.out_channels - first_channel);
-    stage_filters<Config, Config::kTapsInFlight>(call, first_channel, channels, staged_tap, [] {});
+    stage_filters<Config, Config::kTapsInFlight>(call, first_channel, channels,
+                                                 transposed_tap<Config>, [] {});
     __syncthreads();  // the filters are complete
 
     const int place = threadIdx.x % kSlabThreads;
@@ -42,14 +39,9 @@ struct RegisterDepthwiseSlab {
       const int col = tiling.patches.cols.peel(image), row = tiling.patches.rows.peel(image);
       const Position out =
           Outputs::first_output({int(image), slab * kSlabThreads + place, row, col});
-      const Shared<float> filters = staged_tap(pinned(place) * kLanes, 0);
+      const auto filters = transposed_filters<Config>(pinned(place) * kLanes);
       Outputs patch;
-      patch.convolve(call, out, [&](int lane, int tap_row, int tap_col) {
-        float lanes[kLanes];
-        (filters + (tap_row * Config::kFilterWidth + tap_col) * Config::kTapPitch)
-            .template load<kLanes>(lanes);
-        return lanes[lane];
-      });
+      patch.convolve(call, out, filters);
       patch.finish(call, out.channel);
       patch.store(call, out);
     }

@@ -25,10 +25,6 @@ struct RegisterGradientDirect {
     int splits, members;
   };
 
-  static SEPCONV_DEVICE Shared<float> staged_tap(int channel, int tap) {
-    return Shared<float>{0} + (tap * Config::kTapPitch + channel);
-  }
-
   static SEPCONV_DEVICE void run(const Call& call, const Tiling& tiling) {
     const int tap_block = blockIdx.x % Sums::kBlocks;
     u32 split = blockIdx.x / Sums::kBlocks;
@@ -38,7 +34,8 @@ struct RegisterGradientDirect {
         smaller(slab_channels, int(u32(call.out_channels) / kOutputsEach) - first_channel);
     if constexpr (Config::kInputGradient) {
       stage_filters<Config, Config::kTapsInFlight>(call, first_channel * kOutputsEach,
-                                                   channels * kOutputsEach, staged_tap, [] {});
+                                                   channels * kOutputsEach, transposed_tap<Config>,
+                                                   [] {});
       __syncthreads();  // the filters are complete
     }
 
@@ -65,13 +62,9 @@ struct RegisterGradientDirect {
       Inputs patch;
       patch.compute(
           call, row, col, tap_block, input_plane<Config>(call, image, in_channel), 0, gradients, 0,
-          [&](int j, int tap) { return staged_tap(my_filters + j, tap); }, filter);
+          [&](int j, int tap) { return transposed_tap<Config>(my_filters + j, tap); }, filter);
       if constexpr (Config::kInputGradient) {
-        const Strides& strides = tiling.input_gradient;
-        const Plane<Global<Value>> plane = {
-            Global<Value>{call.data.input_gradient} + strides.of({image, in_channel, 0, 0}),
-            strides.row, Config::kOutputColPitch, call.in_height, call.in_width};
-        patch.input_gradient.store(plane, row, col);
+        patch.store(call, tiling.input_gradient, {image, in_channel, row, col});
       }
     }
 

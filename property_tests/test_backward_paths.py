@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from sepconv.backward.choice import KERNELS, backward_of, steps_of
 from sepconv.describe import describe
+from sepconv.tiling.gradients import ring
 from sepconv.tiling.gradients.problem import Wanted
 from sepconv.verify.cases import CaseTensors
 from sepconv.verify.check import backend_of, limits_for
 from sepconv.verify.gradients import check_gradients
-from sepconv.verify.strategies import cases_for
+from sepconv.verify.strategies import cases_for, ring_cases
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -36,7 +37,9 @@ def plain(case):
 def test_every_kernel_and_path_is_run(kernel, path, device, guard, own_draws):
     """Hypothesis fails this test if it can draw no case that takes the path."""
     variant, limits = kernel.name.partition("_")[0], backend_of(device).limits
-    if variant == "tensorcore" and not limits.has_tensor_cores:
+    if (variant == "tensorcore" and not limits.has_tensor_cores) or (
+        kernel == ring.KERNEL and not limits.has_warpgroups
+    ):
         pytest.skip("this GPU lacks the instructions")
 
     def takes_path(plan):
@@ -50,7 +53,11 @@ def test_every_kernel_and_path_is_run(kernel, path, device, guard, own_draws):
             takes_path(it.plan) for it in steps_of(variant, backward, limits_for(case, limits))
         )
 
-    drawn = st.tuples(cases_for(variant, "depthwise", limits).map(plain), st.sampled_from(WANTED))
+    cases = cases_for(variant, "depthwise", limits).map(plain)
+    drawn = st.tuples(cases, st.sampled_from(WANTED))
+    if kernel == ring.KERNEL:  # which needs a call that fills the device
+        cases = ring_cases(cases).map(lambda it: replace(it, small_device=True))
+        drawn = st.tuples(cases, st.sampled_from([it for it in WANTED if it.input and it.weight]))
 
     @own_draws
     @settings(max_examples=settings().max_examples // 6)

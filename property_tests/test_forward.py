@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 
+from sepconv.tiling import ring
 from sepconv.tiling.products.launch import HOPPER_PATHS, TENSOR_CORE_PATHS
 from sepconv.variants import NAMES, VARIANTS
 from sepconv.verify.check import backend_of, check_case
@@ -46,7 +47,8 @@ def test_variant_matches_conv2d(variant, operator, device, guard, own_draws):
 def test_every_kernel_and_path_is_run(variant, operator, kernel, path, device, guard, own_draws):
     """Hypothesis fails this test if it can draw no case that takes the path."""
     limits = backend_of(device).limits
-    if (path in HOPPER_PATHS and not limits.has_warpgroups) or (
+    needs_hopper = path in HOPPER_PATHS or kernel == ring.KERNEL
+    if (needs_hopper and not limits.has_warpgroups) or (
         path in TENSOR_CORE_PATHS and not limits.has_tensor_cores
     ):
         pytest.skip("this GPU lacks the instructions")

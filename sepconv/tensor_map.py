@@ -13,7 +13,8 @@ BOX_ALIGNMENT = 128  # in shared memory
 _MAX_SIZE = 2**30  # a box's coordinates are 32-bit, and may lie past the end
 _MAX_STRIDE_BYTES = 2**40
 # A kernel's maps are the first of its Tiling, which follows a Call of 256 bytes.
-_OFFSETS = {"input": 256, "pointwise_weight": 256 + MAP_BYTES}
+_OFFSETS = {"input": 256, "pointwise_weight": 256 + MAP_BYTES, "output": 256 + MAP_BYTES}
+_POINTERS = (*Operands._fields, "output")
 
 
 class MapAxis(NamedTuple):
@@ -51,6 +52,6 @@ def map_tensor(
     )
     if not is_possible:
         return None
-    index, offset = Operands._fields.index(operand), _OFFSETS[operand]
+    index, offset = _POINTERS.index(operand), _OFFSETS[operand]
     rounds = as_factor and size == 4
     return TensorMap(index, offset, sizes, (size, *strides), box, as_factor, rounds)

@@ -8,10 +8,12 @@ import pytest
 import torch
 
 import sepconv
+from sepconv.backward.choice import backward_of, builds_of, steps_of
 from sepconv.bench.workloads import CONFIGS, Workload, load_workloads, select_workloads
 from sepconv.plan import DeviceLimits
 from sepconv.request import Options
 from sepconv.runtime.source import instantiation
+from sepconv.tiling.gradients.problem import Wanted
 from sepconv.variants import VARIANTS, plans_for_any_batch, plans_of
 from sepconv.verify.cases import Case
 from sepconv.verify.check import check_case, planning_for
@@ -24,6 +26,7 @@ DEVICES = {
 }
 FOUR_CONFIGS = [config for config in CONFIGS if not config.startswith("float16")]
 MODEL_LAYERS = [it for it in load_workloads() if it.group != "kernelbench"]
+RING_LAYERS = [("efficientnet_28_k5", "bfloat16/nhwc"), ("convnext_14", "float32/nhwc")]
 MAX_BUILDS = 12
 MAX_16_BIT_NCHW_WAITS = 20  # both routes of a separable layer have builds for four alignments
 
@@ -58,6 +61,20 @@ def test_autos_first_call_builds_for_every_batch(config):
         for first in (problems[0], problems[-1]):
             built = set(map(instantiation, plans_for_any_batch(first, device)))
             assert needed <= built, workload.name
+
+
+@pytest.mark.parametrize("variant", ["auto", "register"])
+@pytest.mark.parametrize(("name", "config"), RING_LAYERS)
+def test_the_first_backward_pass_builds_for_every_batch(name, config, variant):
+    (workload,), device = select_workloads([name]), DeviceLimits()
+    problems = [workload.with_batch(n).problem(config) for n in (1, 2, 6, 50, 999)]
+    passes = [backward_of(it, it.output, Wanted(True, True, True)) for it in problems]
+    plans = [step.plan for it in passes for step in steps_of(variant, it, device)]
+    names = {plan.kernel.name for plan in plans}
+    assert {"register_gradient_ring", "register_gradient_direct"} <= names
+    for first in passes:
+        built = builds_of(variant, first, device)
+        assert set(map(instantiation, plans)) <= set(map(instantiation, built))
 
 
 @pytest.mark.gpu

@@ -22,7 +22,7 @@ nvrtc = pytest.importorskip("sepconv.runtime.nvrtc", reason="needs cuda-bindings
 
 # Kilobytes of shared memory on a multiprocessor
 SHARED = {75: 64, 80: 164, 86: 100, 89: 100, 90: 228, 100: 228, 120: 100}
-SAMPLE = ["kb85", "kb86", "kb87", "mobilenetv2_14", "efficientnet_project_28"]
+SAMPLE = ["kb85", "kb86", "kb87", "mobilenetv2_14", "segnext_21x1", "efficientnet_project_28"]
 SAMPLE_CONFIGS = ["float32/nchw", "float16/nchw", "bfloat16/nhwc"]
 
 
@@ -60,6 +60,11 @@ def assert_plans_compile(plans_of, architecture, workloads, configs):
     return {kernel for kernel, _ in builds.values()}
 
 
+def usable_on(architecture, kernels):
+    lacking = ["tensorcore"] * (architecture < 80) + ["ring"] * (architecture != 90)
+    return {it for it in kernels if not any(word in it.name for word in lacking)}
+
+
 def gradient_plans(*variants):
     def plans_of(problem, device):
         if problem.operator != "depthwise":
@@ -77,10 +82,7 @@ def test_every_kernel_on_every_architecture(variant, architecture, request):
     deep = request.config.getoption("deep")
     workloads = load_workloads() if deep else select_workloads(SAMPLE)
     built = assert_compile(variant, architecture, workloads, CONFIGS if deep else SAMPLE_CONFIGS)
-    needs_a_later_gpu = variant.name == "tensorcore" and architecture < 80
-    assert built == (
-        set() if needs_a_later_gpu else set(itertools.chain(*variant.kernels.values()))
-    )
+    assert built == usable_on(architecture, itertools.chain(*variant.kernels.values()))
 
 
 @pytest.mark.slow
@@ -98,11 +100,12 @@ def test_every_workload_on_the_h100(variant, config):
 @pytest.mark.sampled
 @pytest.mark.parametrize("architecture", SHARED)
 def test_every_backward_kernel_on_every_architecture(architecture):
-    plans_of, layers = gradient_plans("naive", "register", "tensorcore"), ["mobilenetv2_14"]
+    plans_of = gradient_plans("naive", "register", "tensorcore")
+    layers = ["mobilenetv2_14", *["efficientnet_28_k5"] * (architecture == 90)]
     built = assert_plans_compile(
         plans_of, architecture, select_workloads(layers), SAMPLE_CONFIGS[::2]
     )
-    assert built == {it for it in BACKWARD_KERNELS if architecture >= 80 or "tensor" not in it.name}
+    assert built == usable_on(architecture, BACKWARD_KERNELS)
 
 
 @pytest.mark.slow

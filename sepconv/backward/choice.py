@@ -8,16 +8,17 @@ from sepconv.errors import UnsupportedError
 from sepconv.layout import dense_strides
 from sepconv.plan import DeviceLimits, Plan
 from sepconv.problem import Problem, View
-from sepconv.tiling.gradients import direct, flat, patch, simple, tensorcore
+from sepconv.tiling.gradients import direct, flat, patch, ring, simple, tensorcore
 from sepconv.tiling.gradients.problem import Backward, Wanted, is_pixel_major
 from sepconv.tiling.gradients.splits import Split
 from sepconv.tiling.patch import MANY_TAPS
 from sepconv.tiling.products.typical import LARGE_BATCH
-from sepconv.variants import VARIANTS, choose, plans_for_any_batch
+from sepconv.variants import LARGE_TENSOR, VARIANTS, choose, plans_for_any_batch
 from sepconv.variants.auto import BANDED_WIDTH
 
 KERNELS = (
     flat.KERNEL,
+    ring.KERNEL,
     direct.KERNEL,
     tensorcore.KERNEL,
     simple.FILTER_SUM,
@@ -29,7 +30,7 @@ KERNELS = (
 HALF_TOGETHER_TAPS, FLOAT_TOGETHER_TAPS = 25, 31
 STRIDED_TOGETHER_TAPS = 49
 # These have a depthwise kernel of their own, which also makes the input gradient where it can.
-_APART = ("tiled", "tensorcore")
+_APART = ("naive", "tiled", "tensorcore")
 
 
 class Step(NamedTuple):
@@ -43,8 +44,7 @@ class Step(NamedTuple):
 def steps_of(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
     """The filter's come first, so that their partial sums are freed before the largest result."""
     wanted = backward.wanted
-    is_one = wanted.input and wanted.weight and variant not in _APART and _pays_together(backward)
-    if is_one and (steps := _with_patches(variant, backward, device, "input and filter gradients")):
+    if steps := _steps_for_both(variant, backward, device):
         return steps
     steps = []
     if wanted.weight or wanted.bias:
@@ -54,8 +54,13 @@ def steps_of(variant: str, backward: Backward, device: DeviceLimits) -> list[Ste
     return steps
 
 
-def builds_of(variant: str, steps: list[Step], device: DeviceLimits) -> list[Plan]:
-    """The steps' plans, and those that `auto` may need when the batch changes."""
+def builds_of(variant: str, backward: Backward, device: DeviceLimits) -> list[Plan]:
+    """The plans of its steps, and those that may be needed when the batch changes."""
+    steps = steps_of(variant, backward, device)
+    if ring.applies(backward, device):  # which leaves a small call to the other kernels
+        most = max(1, LARGE_TENSOR // backward.forward.input.with_batch(1).elements)
+        for batch in (1, most):
+            steps += steps_of(variant, backward.with_batch(batch), device)
     plans = [step.plan for step in steps]
     for step in steps:
         if step.flipped and variant == "auto":
@@ -68,7 +73,7 @@ def plans_of(variant: str, problem: Problem, device: DeviceLimits) -> list[Plan]
     assert problem.depthwise is not None
     wanted = Wanted(input=True, weight=True, bias=problem.depthwise.bias is not None)
     backward = backward_of(problem, problem.output, wanted)
-    return builds_of(variant, steps_of(variant, backward, device), device)
+    return builds_of(variant, backward, device)
 
 
 def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:
@@ -82,6 +87,18 @@ def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:
         gradient = View(gradient.shape, dense_strides(gradient.shape, channels_last))
     bare = replace(problem.depthwise, bias=None, activation=None)
     return Backward(replace(problem, depthwise=bare, given_output=gradient), wanted)
+
+
+def _steps_for_both(variant: str, backward: Backward, device: DeviceLimits) -> list[Step]:
+    """Empty unless one launch is to make the input's gradient and the filter's."""
+    reason = "input and filter gradients"
+    if not (backward.wanted.input and backward.wanted.weight) or variant in _APART:
+        return []
+    if ring.applies(backward, device):
+        split = ring.plan(backward, device, ring.choose_tile(backward))
+        if split and ring.fills(split, device):
+            return _summed("register", split, backward, device, reason)
+    return _with_patches(variant, backward, device, reason) if _pays_together(backward) else []
 
 
 def _pays_together(backward: Backward) -> bool:
@@ -102,7 +119,7 @@ def _takes_tensor_cores(variant: str, backward: Backward, device: DeviceLimits) 
 
 def _is_frugal(backward: Backward, device: DeviceLimits) -> bool:
     """Whether the tensor cores' partial sums take less than the input, whatever the batch."""
-    large = replace(backward, forward=backward.forward.with_batch(LARGE_BATCH))
+    large = backward.with_batch(LARGE_BATCH)
     split = tensorcore.plan(large, device, tensorcore.choose_tile(large))
     input_bytes = large.forward.input.elements * large.forward.element_bytes
     return split is not None and 4 * split.splits * large.filter_sums <= input_bytes

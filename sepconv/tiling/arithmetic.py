@@ -1,6 +1,7 @@
 """Integer helpers for tile rules."""
 
 WARP_SIZE = 32
+SCHEDULERS = 4  # of a multiprocessor
 SECTOR_BYTES = 32  # the least that is fetched from global memory
 
 

@@ -57,7 +57,7 @@ def applies(problem: Problem, device: DeviceLimits) -> bool:
     return (
         (problem.channels_last or (channels > 1 and problem.input.is_channels_dense))
         and batch * height * width <= MAX_AXIS
-        and _taps_bytes(problem, 1, 2) <= device.shared_bytes_for(RESIDENT_BLOCKS)
+        and taps_bytes(problem, 1, 2) <= device.shared_bytes_for(RESIDENT_BLOCKS)
     )
 
 
@@ -117,7 +117,7 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
     constants |= {
         "kOutputColPitch": problem.output.strides[3],
         "kSlabThreads": slab_threads,
-        "kTapPitch": _tap_pitch(slab_threads, patch.lanes),
+        "kTapPitch": tap_pitch(slab_threads, patch.lanes),
         "kMaxThreads": THREADS,
         "kMinBlocks": 1 if is_heavy and not device.is_hopper else RESIDENT_BLOCKS,
     }
@@ -127,7 +127,7 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
         constants,
         blocks=blocks(passes),
         threads=per_pass * slab_threads,
-        shared_bytes=_taps_bytes(problem, slab_threads, patch.lanes),
+        shared_bytes=taps_bytes(problem, slab_threads, patch.lanes),
         arguments=pack_call(problem) + tiling,
         paths=patch_paths(constants)
         | paths_taken(
@@ -140,7 +140,7 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan:
 def _slab_threads(problem: Problem, device: DeviceLimits, lanes: int) -> int:
     assert problem.depthwise is not None
     most = WARP_SIZE if problem.depthwise.taps <= FULL_SLAB_TAPS else WARP_SIZE // 2
-    while most > 1 and _taps_bytes(problem, most, lanes) > device.shared_bytes_for(RESIDENT_BLOCKS):
+    while most > 1 and taps_bytes(problem, most, lanes) > device.shared_bytes_for(RESIDENT_BLOCKS):
         most //= 2
     return share_channels(problem.output.shape[1], lanes, problem.element_bytes, most)
 
@@ -151,10 +151,10 @@ def share_channels(channels: int, lanes: int, element_bytes: int, most: int) -> 
     return min(threads, most, round_up(even_share(threads, most), sector))
 
 
-def _tap_pitch(slab_threads: int, lanes: int) -> int:
+def tap_pitch(slab_threads: int, lanes: int) -> int:
     return (slab_threads | 1) * lanes  # odd, so that staging spreads over the banks
 
 
-def _taps_bytes(problem: Problem, slab_threads: int, lanes: int) -> int:
+def taps_bytes(problem: Problem, slab_threads: int, lanes: int) -> int:
     assert problem.depthwise is not None
-    return 4 * _tap_pitch(slab_threads, lanes) * problem.depthwise.taps
+    return 4 * tap_pitch(slab_threads, lanes) * problem.depthwise.taps

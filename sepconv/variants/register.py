@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sepconv.plan import DeviceLimits, Kernel, Plan
 from sepconv.problem import Problem
-from sepconv.tiling import direct, flat, slab
+from sepconv.tiling import direct, flat, ring, slab
 from sepconv.tiling.patch import FEW_TAPS, Patch, max_lanes
 from sepconv.tiling.products import choice, pointwise
 from sepconv.variants.variant import Variant
@@ -17,6 +17,10 @@ def plan(problem: Problem, device: DeviceLimits) -> Plan:
         return next(choice.plans(POINTWISE, problem, device, "cuda_cores"))
     if flat_tile := flat.choose_tile(problem, device):
         return flat.plan(problem, device, flat_tile)
+    if ring.applies(problem, device) and (
+        ring_plan := ring.plan(problem, device, ring.choose_tile(problem))
+    ):
+        return ring_plan
     if _stages_filters(problem, device):
         return slab.plan(problem, device, slab.Tile(slab.choose_patch(problem)))
     return direct.plan(problem, direct.choose_patch(problem))
@@ -40,6 +44,8 @@ def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
     if problem.pointwise:
         return
     yield from flat.candidates(problem, device)
+    if ring.applies(problem, device):
+        yield from ring.candidates(problem, device)
     if slab.applies(problem, device):
         yield from slab.candidates(problem, device)
     yield from direct.candidates(problem)
@@ -54,7 +60,10 @@ def _stages_filters(problem: Problem, device: DeviceLimits) -> bool:
 
 VARIANT = Variant(
     "register",
-    {"depthwise": (flat.KERNEL, slab.KERNEL, direct.KERNEL), "pointwise": (POINTWISE,)},
+    {
+        "depthwise": (flat.KERNEL, ring.KERNEL, slab.KERNEL, direct.KERNEL),
+        "pointwise": (POINTWISE,),
+    },
     plan,
     candidates=candidates,
 )

@@ -28,14 +28,15 @@ class Placement:
         order = [0] if rank == 1 else [0, 2, 3, 1] if self.channels_last else [0, 1, 2, 3]
         if self.kind == "transposed" and rank == 4:
             order = [{2: 3, 3: 2}.get(axis, axis) for axis in order]
-        wider_axis = {"channel_slice": 1, "crop": 3}.get(self.kind, rank)
+        wider_axis = {"channel_slice": 1, "aligned_slice": 1, "crop": 3}.get(self.kind, rank)
+        margin = 8 if self.kind == "aligned_slice" else 2
         strides, step = [0] * rank, 2 if self.kind == "every_other" else 1
         for axis in reversed(order):
             strides[axis] = step
-            step *= shape[axis] + (4 if axis == wider_axis else 0)
+            step *= shape[axis] + (2 * margin if axis == wider_axis else 0)
         if self.kind == "expanded":
             strides[0] = strides[-1] = 0
-        offset = 2 * strides[wider_axis] if wider_axis < rank else int(self.kind == "offset")
+        offset = margin * strides[wider_axis] if wider_axis < rank else int(self.kind == "offset")
         return strides, offset
 
 

@@ -14,6 +14,7 @@ from sepconv.padding import padding_of
 from sepconv.plan import DeviceLimits, Kernel
 from sepconv.problem import Operator
 from sepconv.request import Operands, Options
+from sepconv.tiling import ring
 from sepconv.variants import VARIANTS
 from sepconv.variants.variant import TUNED_TYPES
 from sepconv.verify.cases import Case, Data
@@ -43,6 +44,9 @@ LARGE_SIZES = st.sampled_from([28, 32, 33, 38, 56, 75])
 FEW_CHANNELS = st.one_of(st.integers(1, 9), st.sampled_from([2, 4, 8, 16, 24, 33, 58, 72, 249]))
 MANY_CHANNELS = st.one_of(st.integers(1, 40), st.sampled_from([8, 16, 64, 65, 136, 249, 280, 520]))
 WIDE_CHANNELS = st.sampled_from([256, 200, 232])
+RING_CHANNELS = st.sampled_from([32, 40, 64, 72, 88, 136])
+RING_FILTERS = ((5, 5), (5, 5), (7, 7), (3, 7), (5, 3), (4, 4), (6, 5))
+RING_VIEWS = ("dense", "aligned_slice", "crop", "transposed")
 MULTIPLIERS = _mostly([1], [2, 3])
 
 
@@ -131,6 +135,31 @@ def cases(
     )
 
 
+@st.composite
+def ring_cases(draw: st.DrawFn, drawn: st.SearchStrategy[Case]) -> Case:
+    """Depthwise cases moved within the narrow bounds of the ring kernels."""
+    case = draw(drawn)
+    taps = draw(st.sampled_from(RING_FILTERS))
+    stride = draw(st.sampled_from([(1, 1), (1, 1), (1, 1), (2, 2), (2, 2), (2, 1), (1, 2)]))
+    padding = [(draw(st.integers(0, it)), draw(st.integers(0, it))) for it in taps]
+    size = [
+        max(draw(st.integers(1, 24)), it - sum(sides))
+        for it, sides in zip(taps, padding, strict=True)
+    ]
+    kind = draw(st.sampled_from(RING_VIEWS))
+    case = replace(
+        case,
+        input_shape=(draw(st.integers(1, 5)), draw(RING_CHANNELS), size[0], size[1]),
+        filter_size=taps,
+        multiplier=1,
+        options=case.options._replace(
+            stride=stride, padding=(padding[0], padding[1]), dilation=(1, 1)
+        ),
+        placements={**case.placements, "input": Placement(True, kind)},
+    )
+    return _affordable(case)
+
+
 def cases_reaching(
     variant: str, operator: Operator, kernel: Kernel, path: str | None, limits: DeviceLimits
 ) -> st.SearchStrategy[Case]:
@@ -143,6 +172,8 @@ def cases_reaching(
     drawn = cases_for(variant, operator, limits)
     if path == "relay":  # too few cases would be this wide by chance
         drawn = st.builds(_widened, drawn, WIDE_CHANNELS, WIDE_CHANNELS)
+    if kernel == ring.KERNEL:
+        drawn = ring_cases(drawn)
     return drawn.filter(reaches)
 
 

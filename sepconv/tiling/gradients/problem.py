@@ -51,6 +51,9 @@ class Backward:
         cells = self.wanted.weight * self.depthwise.taps + self.wanted.bias
         return self.forward.output.shape[1] * cells
 
+    def with_batch(self, batch: int) -> "Backward":
+        return replace(self, forward=self.forward.with_batch(batch))
+
     def of_input(self) -> "Backward":
         return replace(self, wanted=Wanted(input=True, weight=False, bias=False))
 

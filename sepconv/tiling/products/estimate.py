@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sepconv.plan import DeviceLimits
 from sepconv.problem import VECTOR_BYTES, Problem
-from sepconv.tiling.arithmetic import SECTOR_BYTES, WARP_SIZE, ceil_div
+from sepconv.tiling.arithmetic import SCHEDULERS, SECTOR_BYTES, WARP_SIZE, ceil_div
 from sepconv.tiling.products.block import (
     GROUP_THREADS,
     MAX_CHUNK_WORDS,
@@ -20,7 +20,6 @@ from sepconv.tiling.products.block import (
 from sepconv.tiling.products.launch import keeps_weights, weight_map, weight_vector
 
 CYCLES_PER_US = 1755
-SCHEDULERS = 4
 LINE_BYTES = 128
 L1_STEP_BYTES = 33 * 1024  # the L1 cache is what shared memory leaves, in steps of about this
 SOFTNESS = 2.63  # the power of the soft maximum
