@@ -164,11 +164,12 @@ def test_a_large_pass_repeats_and_needs_little_more_than_its_results(taps, layou
 
 
 def test_a_small_nhwc_call_fills_the_gpu_with_the_same_build():
-    def launch(batch):
+    def launch(batch, **device):
         case = Case("depthwise", (batch, 256, 25, 38), (5, 5), options=Options(padding=(2, 2)))
         problem = Workload("", "", case).problem("bfloat16/nhwc")
-        return backward.plans_of("auto", problem, DeviceLimits())[0]
+        return backward.plans_of("auto", problem, DeviceLimits(**device))[0]
 
-    small, large = launch(2), launch(64)
+    # With bulk copies, the large call would take the ring kernel.
+    small, large = launch(2), launch(64, plain_instructions=True)
     assert small.blocks >= DeviceLimits().multiprocessors
     assert small.constants == large.constants
