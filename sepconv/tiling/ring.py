@@ -10,7 +10,8 @@ from sepconv.problem import Problem
 from sepconv.tensor_map import MAP_BYTES
 from sepconv.tiling import window_ring
 from sepconv.tiling.patch import MANY_TAPS, Patch, covers, patch_constants
-from sepconv.tiling.window_ring import Box, Patches, Source, Team, tightest_shape
+from sepconv.tiling.waves import count_blocks
+from sepconv.tiling.window_ring import Box, Patches, Source, Team, best_shape
 
 KERNEL = Kernel(
     "register_depthwise_ring",
@@ -20,9 +21,7 @@ KERNEL = Kernel(
     tuned=True,
 )
 LARGE_TEAM, SMALL_TEAM = Team(256, 2, 2), Team(128, 3, 2)
-# Each block takes one box. That suits a call that memory limits, since blocks that live long drift
-# apart, and their halos leave the L2 cache.
-BRIEF_TEAM = Team(128, 4, 1)
+BRIEF_TEAM = Team(128, 4, 1)  # each block takes one box, which suits a call that memory limits
 
 
 class Tile(NamedTuple):
@@ -39,14 +38,14 @@ def choose_tile(problem: Problem) -> Tile:
     is_half, is_large = problem.element_bytes == 2, problem.depthwise.taps > MANY_TAPS
     # Two channels fill a 32-bit access in the 16-bit types, but they double the taps in registers.
     lanes = 2 if is_half and not is_large else 1
-    narrow = Patch(7, 2, lanes, clips=True)
+    narrow, shape = Patch(7, 2, lanes, clips=True), best_shape(*problem.output.shape[2:])
     if problem.depthwise.is_strided:
-        return Tile(narrow, LARGE_TEAM if is_half else BRIEF_TEAM)
-    if not is_half:
-        return Tile(narrow, SMALL_TEAM) if is_large else Tile(narrow._replace(cols=4), BRIEF_TEAM)
-    if covers(problem, 7, 7):
+        return Tile(narrow, BRIEF_TEAM)
+    is_tiny = shape == (7, 4) and covers(problem, 7, 7)
+    if is_tiny and lanes > 1:
         return Tile(narrow, SMALL_TEAM)
-    return Tile(Patch(*tightest_shape(*problem.output.shape[2:]), lanes), LARGE_TEAM)
+    team = LARGE_TEAM if is_half or is_large else BRIEF_TEAM
+    return Tile(Patch(*shape, lanes, clips=is_tiny), team)
 
 
 def candidates(problem: Problem, device: DeviceLimits) -> Iterator[Plan]:
@@ -72,7 +71,7 @@ def plan(problem: Problem, device: DeviceLimits, tile: Tile) -> Plan | None:
     if ring is None:
         return None
     wave = max(1, team.resident * device.multiprocessors // ring.slabs)
-    splits = ring.boxes if team.stages == 1 else min(ring.boxes, wave)
+    splits = ring.boxes if team.stages == 1 else count_blocks(ring.boxes, wave)
     constants = problem_constants(problem) | patch_constants(problem, patch) | ring.constants()
     constants |= filter_constants(problem) | {"kOutputColPitch": problem.output.strides[3]}
     tiling = ring.arguments(problem.output.shape, splits, ring.shared_bytes())

@@ -18,6 +18,7 @@ MAX_STRIDE = 2
 MIN_CHANNELS = 32  # a narrower pixel is too short a run for a bulk copy
 SLAB_THREADS = range(16, 41)
 PART_WARP_COST = 1.08  # of a slab that is not one warp
+SHAPE_COSTS = {(7, 4): 1, (5, 5): 1.02, (4, 4): 1.08}  # of a pixel; small patches have more halo
 COUNTER_BYTES = 8
 # In cycles
 MULTIPLY_ADD = 2  # of a warp, with its share of all other instructions
@@ -153,6 +154,15 @@ def applies(problem: Problem, device: DeviceLimits) -> bool:
     )
 
 
+def best_shape(height: int, width: int) -> tuple[int, int]:
+    """The patch that covers this plane at the least cost"""
+
+    def cost(shape: tuple[int, int]) -> float:
+        return round_up(height, shape[0]) * round_up(width, shape[1]) * SHAPE_COSTS[shape]
+
+    return min(SHAPE_COSTS, key=cost)
+
+
 def lay_out(
     problem: Problem, device: DeviceLimits, team: Team, patches: Patches, *sources: Source
 ) -> Ring | None:
@@ -202,8 +212,3 @@ def _map(problem: Problem, source: Source, box: Box, channels: int) -> TensorMap
 
 def _bytes(tensor_map: TensorMap) -> int:
     return math.prod(tensor_map.box) * tensor_map.strides[0]
-
-
-def tightest_shape(height: int, width: int) -> tuple[int, int]:
-    """The shape of patch that leaves less of this plane idle"""
-    return min((7, 4), (5, 5), key=lambda it: round_up(height, it[0]) * round_up(width, it[1]))

@@ -12,7 +12,7 @@ from sepconv.tiling.gradients.patch import Cover, GradientPatch, apply_patch, pa
 from sepconv.tiling.gradients.problem import Backward
 from sepconv.tiling.gradients.splits import Split, count_splits
 from sepconv.tiling.patch import MANY_TAPS
-from sepconv.tiling.window_ring import Box, Patches, Source, Team, tightest_shape
+from sepconv.tiling.window_ring import Box, Patches, Source, Team, best_shape
 
 KERNEL = Kernel(
     "register_gradient_ring",
@@ -22,6 +22,8 @@ KERNEL = Kernel(
     tuned=True,
 )
 LARGE_TEAM, SMALL_TEAM = Team(256, 2, 2), Team(128, 2, 2)
+LEAST_FILL = 0.75
+SMALL_SIDE = 12  # below it, the window of a filter over 5x5 is mostly padding
 
 
 class Tile(NamedTuple):
@@ -34,7 +36,9 @@ def applies(backward: Backward, device: DeviceLimits) -> bool:
     if forward.element_bytes == 2:
         pays = stage.taps <= MANY_TAPS  # the tensor cores take larger filters
     else:
-        pays = stage.taps >= MANY_TAPS and not stage.is_strided  # memory limits the others
+        is_padding = stage.taps > MANY_TAPS and min(forward.input.shape[2:]) < SMALL_SIDE
+        # Memory limits smaller and strided filters.
+        pays = stage.taps >= MANY_TAPS and not (stage.is_strided or is_padding)
     # A patch's own outputs, which make the bias gradient, must lie in its window.
     is_snug = all(axis.padding[0] < axis.taps for axis in (stage.rows, stage.cols))
     return pays and is_snug and backward.channels_last and window_ring.applies(forward, device)
@@ -42,7 +46,7 @@ def applies(backward: Backward, device: DeviceLimits) -> bool:
 
 def fills(split: Split, device: DeviceLimits) -> bool:
     """The workspace allows a small call too few blocks, which the direct kernel makes narrower."""
-    return 2 * split.plan.blocks >= device.multiprocessors
+    return split.plan.blocks >= LEAST_FILL * device.multiprocessors
 
 
 def choose_tile(backward: Backward) -> Tile:
@@ -51,9 +55,9 @@ def choose_tile(backward: Backward) -> Tile:
         return Tile(patch_of(backward, 8, 4), SMALL_TEAM)
     if backward.forward.element_bytes > 2:
         return Tile(GradientPatch(fit_length(backward.depthwise.rows, (4, 7)), 4), SMALL_TEAM)
-    if max(height, width) <= 7:
-        return Tile(GradientPatch(7, 7), SMALL_TEAM)
-    return Tile(GradientPatch(*tightest_shape(height, width)), LARGE_TEAM)
+    if (shape := best_shape(height, width)) != (7, 4):
+        return Tile(GradientPatch(*shape), LARGE_TEAM)
+    return Tile(GradientPatch(7, 7 if max(height, width) <= 7 else 4), SMALL_TEAM)
 
 
 def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split | None:

@@ -8,10 +8,7 @@ from sepconv.plan import Constants, DeviceLimits, Kernel, Plan, paths_taken
 from sepconv.problem import VECTOR_BYTES, Problem
 from sepconv.tensor_map import MAP_BYTES, MapAxis, TensorMap, map_tensor
 from sepconv.tiling.products.block import ROW_BYTES, Block
-
-# Blocks that live long drift apart, until the halo and the half-written lines that one has touched
-# are no longer in the L2 cache for its neighbour. Past the first count, a block gets the second.
-LONG_LIFE_TILES, SHORT_LIFE_TILES = 28, 8
+from sepconv.tiling.waves import count_blocks
 
 PATHS = (
     "one_chunk",
@@ -48,9 +45,7 @@ def plan(
     kernel: Kernel, problem: Problem, device: DeviceLimits, block: Block, source: Source
 ) -> Plan:
     wave = block.wave(device)
-    lives_long = source.tiles > wave * LONG_LIFE_TILES and not block.is_relay
-    waves = source.tiles // (wave * SHORT_LIFE_TILES) if lives_long else 1
-    pixel_blocks = min(source.tiles, wave * waves)
+    pixel_blocks = min(source.tiles, wave) if block.is_relay else count_blocks(source.tiles, wave)
 
     intermediates = count_intermediates(block) * source.intermediate_bytes
     source_bytes = intermediates + source.stages * source.stage_bytes
