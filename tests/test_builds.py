@@ -73,7 +73,7 @@ def test_the_first_backward_pass_builds_for_every_batch(name, config, variant):
     names = {plan.kernel.name for plan in plans}
     assert {"register_gradient_ring", "register_gradient_direct"} <= names
     for first in passes:
-        built = builds_of(variant, first, device)
+        built = builds_of(variant, first, steps_of(variant, first, device), device)
         assert set(map(instantiation, plans)) <= set(map(instantiation, built))
 
 

@@ -54,13 +54,14 @@ def steps_of(variant: str, backward: Backward, device: DeviceLimits) -> list[Ste
     return steps
 
 
-def builds_of(variant: str, backward: Backward, device: DeviceLimits) -> list[Plan]:
+def builds_of(
+    variant: str, backward: Backward, steps: list[Step], device: DeviceLimits
+) -> list[Plan]:
     """The plans of its steps, and those that may be needed when the batch changes."""
-    steps = steps_of(variant, backward, device)
     if ring.applies(backward, device):  # which leaves a small call to the other kernels
         most = max(1, LARGE_TENSOR // backward.forward.input.with_batch(1).elements)
         for batch in (1, most):
-            steps += steps_of(variant, backward.with_batch(batch), device)
+            steps = [*steps, *steps_of(variant, backward.with_batch(batch), device)]
     plans = [step.plan for step in steps]
     for step in steps:
         if step.flipped and variant == "auto":
@@ -73,7 +74,7 @@ def plans_of(variant: str, problem: Problem, device: DeviceLimits) -> list[Plan]
     assert problem.depthwise is not None
     wanted = Wanted(input=True, weight=True, bias=problem.depthwise.bias is not None)
     backward = backward_of(problem, problem.output, wanted)
-    return builds_of(variant, backward, device)
+    return builds_of(variant, backward, steps_of(variant, backward, device), device)
 
 
 def backward_of(problem: Problem, gradient: View, wanted: Wanted) -> Backward:

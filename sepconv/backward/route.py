@@ -152,7 +152,7 @@ def _launches(
             if variant == "auto":
                 return f"{step.plan.kernel.name} cannot run this call: {excess}"
             raise UnsupportedError(f"variant {variant!r} cannot run this backward pass: {excess}")
-    backend.prepare(builds_of(variant, backward, backend.limits))
+    backend.prepare(builds_of(variant, backward, steps, backend.limits))
 
     def launch(step: Step) -> _Launch:
         views = _results(backward, step).items()

@@ -20,7 +20,7 @@ from sepconv.tiling.gradients.patch import (
 from sepconv.tiling.gradients.problem import Backward
 from sepconv.tiling.gradients.splits import Split, count_splits
 from sepconv.tiling.patch import FEW_TAPS, MANY_TAPS, column_pitch
-from sepconv.tiling.slab import share_channels
+from sepconv.tiling.slab import share_channels, tap_pitch, taps_bytes
 
 KERNEL = Kernel(
     "register_gradient_direct",
@@ -107,13 +107,12 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
         if splits >= passes or blocks_each * splits >= device.multiprocessors:
             break
 
-    # An odd pitch spreads the staging of filters over the banks.
-    tap_pitch = (widest * (1 if wanted.weight else forward.multiplier) | 1) * covering.lanes
-    taps_bytes = 4 * tap_pitch * backward.depthwise.taps * wanted.input
+    filters = widest * (1 if wanted.weight else forward.multiplier)
+    staged_bytes = taps_bytes(forward, filters, covering.lanes) * wanted.input
     constants = patches.patch_constants(backward, covering) | {
         "kGradientColPitch": column_pitch(forward.output),
         "kOutputColPitch": backward.input_gradient.strides[3],
-        "kTapPitch": tap_pitch,
+        "kTapPitch": tap_pitch(filters, covering.lanes),
         "kMaxThreads": tile.threads,
         "kMinBlocks": tile.resident,
     }
@@ -124,7 +123,7 @@ def plan(backward: Backward, device: DeviceLimits, tile: Tile) -> Split:
         constants,
         blocks=blocks_each * splits,
         threads=members * slab_threads,
-        shared_bytes=max(taps_bytes, covering.sum_bytes(backward, members * slab_threads)),
+        shared_bytes=max(staged_bytes, covering.sum_bytes(backward, members * slab_threads)),
         arguments=pack_call(forward) + tiling,
         paths=patches.patch_paths(backward, covering, splits)
         | paths_taken(channel_vectors=covering.lanes > 1, several_slabs=slabs > 1),
