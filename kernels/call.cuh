@@ -52,6 +52,10 @@ struct Position {
   int image, channel, row, col;
 };
 
+SEPCONV_DEVICE Position moved(Position from, Position by) {
+  return {from.image + by.image, from.channel + by.channel, from.row + by.row, from.col + by.col};
+}
+
 // In elements. A weight's `image` axis is its output channel.
 struct Strides {
   i64 image, channel, row, col;

@@ -68,10 +68,6 @@ class DepthwiseInput {
  private:
   static constexpr int kLanes = Outputs::kLanes, kRows = Outputs::kRows, kCols = Outputs::kCols;
 
-  static SEPCONV_DEVICE Position moved(Position from, Position by) {
-    return {from.image + by.image, from.channel + by.channel, from.row + by.row, from.col + by.col};
-  }
-
   SEPCONV_DEVICE Position corner(Index tile, int chunk) const {
     const Position at = locate_pixel(tiling_.tiles, tile);
     return {at.image * tiling_.tile_images, chunk * Shape::kChunkChannels,

@@ -8,7 +8,6 @@ namespace sepconv {
 
 template <class Config>
 struct RegisterGradientRing {
-  using Value = typename Config::Value;
   using Inputs = GradientPatch<Config>;
   using Sums = FilterSums<Config>;
   static constexpr int kMaxThreads = Config::kMaxThreads, kMinBlocks = Config::kMinBlocks;

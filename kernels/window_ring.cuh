@@ -80,9 +80,7 @@ class WindowRing {
     int stage = 0, parity = 0;
 #pragma unroll 1
     for (u32 box = split; box < boxes; box += layout_.splits) {
-      const Position first = corner(box), end = layout_.end;
-      const Position at = {first.image + mine.image, first.channel + mine.channel,
-                           first.row + mine.row, first.col + mine.col};
+      const Position at = moved(corner(box), mine), end = layout_.end;
       wait_for_round(counter(stage), parity);
       if ((at.image < end.image) & (at.channel < end.channel) & (at.row < end.row) &
           (at.col < end.col)) {
