@@ -145,6 +145,20 @@ def test_a_candidate_that_needs_a_gpu_is_not_accused_without_one(statement, veri
     assert (status, out) == (2, "") and "needs a CUDA GPU" in err
 
 
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("main.cpp:7:10: fatal error: cuda_runtime.h: No such file or directory", 2),
+        ("/bin/sh: 1: /usr/local/cuda/bin/nvcc: not found", 2),
+        ("cuda.cu(3): error: identifier 'cuda_sum' is undefined", 1),
+        ("main.cpp:7:10: fatal error: mine.h: No such file or directory", 1),
+    ],
+)
+def test_a_missing_toolkit_is_not_the_candidates_fault(output, expected, verify, write):
+    status, _, err = verify(write(f'raise RuntimeError("Error building extension x: {output}")'))
+    assert status == expected and ("needs the CUDA toolkit" in err) == (expected == 2)
+
+
 def test_a_pass_on_the_cpu_says_that_a_gpu_kernel_was_not_checked(verify, write):
     status, out, _ = verify(write(f"SOURCE = '__global__ void f() {{}}'\n{RIGHT}"), "--cases=1")
     assert status == 0 and "a run on the CPU does not check" in out

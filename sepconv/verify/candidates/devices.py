@@ -8,6 +8,7 @@ import torch
 from sepconv.verify.candidates.trial import CannotVerify, Failure
 
 _ASKS_FOR_GPU = re.compile(r"cuda|gpu|nvidia|active driver", re.IGNORECASE)
+_LACKS_TOOLKIT = re.compile(r"(\bcuda\w*\.h|\bnvcc): (No such file|(command )?not found)")
 
 
 def chosen_device(name: str | None) -> str:
@@ -27,6 +28,8 @@ def sign_of_needing_gpu(candidate: Path, failure: Failure) -> str | None:
         return failure.message
     if is_loud and "_get_cuda_arch_flags" in failure.details:  # a bare IndexError
         return "load_inline found no GPU to build for"
+    if failure.kind == "compile error" and (missing := _LACKS_TOOLKIT.search(failure.details)):
+        return f"its build needs the CUDA toolkit ({missing[0]})"
     if failure.kind == "unwritten output" and has_gpu_kernel(candidate):
         return "its kernel wrote nothing"  # and nothing read the launch's status
     return None
