@@ -92,7 +92,7 @@ def test_an_interrupted_run_keeps_its_rows_and_resumes_once(bench, stored, tmp_p
     assert bench(THREE, ReplayedGpu(change=for_row("kb83", interrupt))) == 130
     assert [it.name for it in stored().cells] == ["kb82"]
     main(["report", "--reports", str(tmp_path)])
-    assert "A run is unfinished" in (tmp_path / "README.md").read_text()
+    assert "**1 unfinished run:**" in (tmp_path / "README.md").read_text()
 
     resumed, again = ReplayedGpu(), ReplayedGpu()
     assert bench(THREE, resumed) == 0

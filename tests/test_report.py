@@ -63,6 +63,11 @@ def test_the_report_uses_the_faster_peer_and_shows_losses_and_hand_overs():
     assert "| 1 of 2, at worst **0.50x** (loses float32/nchw) |" in report
 
 
+def test_a_layer_that_beats_the_floor_does_not_make_up_for_another():
+    report = render(results(cell("beats", 2.5), cell("lags", 40.0)))
+    assert ", 50% (2) |" in report and "| 400% |" in report
+
+
 def test_steps_are_reported_apart_from_forward_cells():
     stored = results(cell("a", 100.0))
     stored.steps = [cell("a", 800.0, peers={"eager": Measurement(400.0)})]
@@ -154,11 +159,32 @@ def test_a_chart_of_small_gains_has_a_scale():
         assert {"0.5x", "1x", "2x"} <= set(ElementTree.fromstring(draw(chart)).itertext())
 
 
-def test_somebodys_own_readme_is_spared(tmp_path, capsys, no_charts):
+@pytest.mark.parametrize("name", ["README.md", "gpu.md"])
+def test_somebodys_own_page_is_spared(name, tmp_path, capsys, no_charts):
     results(cell("a", 1.0)).save(tmp_path / "gpu.json")
-    (tmp_path / "README.md").write_text("Mine")
-    assert main(["report", "--reports", str(tmp_path)]) == 0
-    assert (tmp_path / "README.md").read_text() == "Mine" and "Left" in capsys.readouterr().out
+    (tmp_path / name).write_text("Mine")
+    for _ in range(2):
+        assert main(["report", "--reports", str(tmp_path)]) == 0
+        out = capsys.readouterr().out
+        assert (tmp_path / name).read_text() == "Mine"
+        assert out.count("Left ") == out.count("Wrote ") == 1
+
+
+@pytest.mark.parametrize("name", ["typo", "gpu.json"])
+def test_a_report_needs_a_folder(name, tmp_path, capsys):
+    results(cell("a", 1.0)).save(tmp_path / "gpu.json")
+    assert main(["report", "--reports", str(tmp_path / name)]) == 2
+    assert f"{name} is not a folder" in capsys.readouterr().err
+
+
+def test_a_folder_can_be_merged(tmp_path, capsys, no_charts):
+    theirs, ours = tmp_path / "theirs", tmp_path / "ours"
+    theirs.mkdir()
+    command = ["report", "--reports", str(ours), "--merge", str(theirs)]
+    assert main(command) == 2 and "holds no results file" in capsys.readouterr().err
+    for gpu in ("one", "two"):
+        results(cell("a", 1.0), gpu=gpu).save(theirs / f"{gpu}.json")
+    assert main(command) == 0 and load_folder(ours) == load_folder(theirs)
 
 
 def test_without_matplotlib_the_pages_are_still_written(tmp_path, capsys, monkeypatch):

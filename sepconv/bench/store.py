@@ -9,6 +9,7 @@ from sepconv.bench.results import (
     OUT_OF_MEMORY,
     Cell,
     Results,
+    ResultsError,
     Row,
     Run,
     failures_of,
@@ -20,9 +21,20 @@ from sepconv.bench.results import (
 from sepconv.files import locked
 
 
+def results_files(path: Path) -> list[Path]:
+    """A folder's files, or else the file itself. There is at least one."""
+    if not (files := _files_in(path) if path.is_dir() else [path]):
+        raise ResultsError(f"{path} holds no results file")
+    return files
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.json"))
+
+
 def load_folder(folder: Path) -> dict[str, Results]:
     """By the stem of each file, which also names its page and its charts."""
-    return {source.stem: load_results(source) for source in sorted(folder.glob("*.json"))}
+    return {source.stem: load_results(source) for source in _files_in(folder)}
 
 
 def stored_results(folder: Path, gpu: str) -> Results:

@@ -10,7 +10,7 @@ from sepconv.bench.compare import AGREEMENT, Change, Time, Verdict, compare
 from sepconv.bench.markdown import MISSING, counted, one_line
 from sepconv.bench.report.figures import grouped
 from sepconv.bench.results import Results, ResultsError, load_results
-from sepconv.bench.store import load_folder
+from sepconv.bench.store import results_files
 from sepconv.cli.command import Commands, add_command, fail
 
 _QUIET = (Verdict.CLOSE, Verdict.SAME, Verdict.UNTIMED, Verdict.ONLY_OLD, Verdict.ONLY_NEW)
@@ -67,9 +67,7 @@ def _pairs(old_path: Path, new_path: Path) -> list[tuple[Results, Results]]:
 
 
 def _by_gpu(path: Path) -> dict[str, Results]:
-    found = list(load_folder(path).values()) if path.is_dir() else [load_results(path)]
-    if not found:
-        raise ResultsError(f"{path} holds no results file")
+    found = [load_results(file) for file in results_files(path)]
     if len(by_gpu := {it.gpu: it for it in found}) < len(found):
         raise ResultsError(f"{path} holds several files for one GPU; name one of them")
     return by_gpu

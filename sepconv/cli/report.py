@@ -5,8 +5,8 @@ from pathlib import Path
 
 from sepconv.bench.markdown import counted
 from sepconv.bench.report import rebuild_reports
-from sepconv.bench.store import merge_files
-from sepconv.cli.command import Commands, add_command
+from sepconv.bench.store import merge_files, results_files
+from sepconv.cli.command import Commands, add_command, fail
 
 
 def add_to(commands: Commands) -> None:
@@ -20,8 +20,9 @@ def add_to(commands: Commands) -> None:
         action="extend",
         default=[],
         type=Path,
-        metavar="FILE",
-        help="first take in other results files, by GPU model; the later of two rows stays",
+        metavar="PATH",
+        help="first take in other results files or folders, by GPU model; the later of two rows "
+        "stays",
     )
 
 
@@ -46,7 +47,10 @@ def write_reports(folder: Path) -> None:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    for source, taken in merge_files(arguments.reports, arguments.merge):
+    sources = [file for path in arguments.merge for file in results_files(path)]
+    for source, taken in merge_files(arguments.reports, sources):
         print(f"Took {counted(taken, 'row')} from {source}")
+    if not arguments.reports.is_dir():
+        return fail(f"{arguments.reports} is not a folder; give --reports the one with the results")
     write_reports(arguments.reports)
     return 0

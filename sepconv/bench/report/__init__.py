@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from sepconv.bench.report.chart_data import Chart, charts_of
-from sepconv.bench.report.gpu_page import render
-from sepconv.bench.report.overview import MARK, render_overview
+from sepconv.bench.report.gpu_page import MARK, render
+from sepconv.bench.report.overview import render_overview
 from sepconv.bench.results import Results, ResultsError
 from sepconv.bench.store import load_folder
 
@@ -23,7 +23,7 @@ def rebuild_reports(folder: Path) -> tuple[list[Path], list[Path]]:
     written, spared = [], []
     for name, text in pages_of(gpus).items():
         page = folder / name
-        if name == OVERVIEW and page.exists() and MARK.encode() not in page.read_bytes():
+        if page.exists() and MARK.encode() not in page.read_bytes():
             spared.append(page)
         else:
             page.write_text(text, encoding="utf-8")

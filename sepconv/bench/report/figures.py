@@ -105,6 +105,11 @@ def over_best_layout(layers: Sequence[Layer]) -> float | None:
     return mean(values) if all(values) else None
 
 
+def mean_floor_share(layers: Sequence[Layer]) -> float | None:
+    """Tensor cores can beat a depthwise floor, which must not make up for other layers."""
+    return mean(min(it.floor_share, 1) for it in layers if it.floor_share)
+
+
 def by_kind(layers: Sequence[Layer]) -> dict[str, list[Layer]]:
     return {kind: some for kind, some in grouped(layers, lambda it: it.kind).items() if kind}
 

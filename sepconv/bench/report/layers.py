@@ -12,6 +12,7 @@ from sepconv.bench.report.figures import (
     by_kind,
     grouped,
     mean,
+    mean_floor_share,
     others_in,
     over_best_layout,
     variant_speed_ups,
@@ -24,8 +25,8 @@ _PEERS = {"eager": "Eager", "compile": "Compiled"}
 
 SUMMARY_KEY = (
     "`auto`'s speed-up over the peer, then over PyTorch's best layout, then its share of the "
-    "floor. All are geometric means, with the number of workloads in brackets. Calls that `auto` "
-    "hands to PyTorch are included."
+    "floor, of which no layer counts for more than 100%. All are geometric means, with the number "
+    "of workloads in brackets. Calls that `auto` hands to PyTorch are included."
 )
 
 
@@ -39,7 +40,7 @@ def summary(layers: Sequence[Layer]) -> str:
         return (
             f"**{ratio(mean(it.speed_up for it in timed))}**, "
             f"{ratio(over_best_layout(timed))}, "
-            f"{percent(mean(it.floor_share for it in timed))} ({len(timed)})"
+            f"{percent(mean_floor_share(timed))} ({len(timed)})"
         )
 
     rows = (

@@ -31,8 +31,11 @@ def provenance(results: Results) -> str:
     ]
     if any(run.tuning for run in runs):
         sentences.append("In some rows `auto` followed a tuning table.")
-    if any(run.unfinished for run in runs):
-        sentences.append("**A run is unfinished.**")
+    if unfinished := sum(bool(run.unfinished) for run in runs):
+        sentences.append(
+            f"**{counted(unfinished, 'unfinished run')}:** each saved only the rows that it "
+            "completed."
+        )
     return " ".join(sentences)
 
 
