@@ -8,6 +8,8 @@ from pathlib import Path
 from sepconv.bench.results import Cell, Measurement, Results, Run, load_results
 
 REPORTS = Path(__file__).parents[1] / "reports"
+# Samples of what each release stored. They are never edited.
+RELEASES = sorted((Path(__file__).parent / "released").iterdir())
 H100 = REPORTS / "nvidia-h100-80gb-hbm3.json"
 
 _ticks = itertools.count()

@@ -1,10 +1,12 @@
 """Reading, saving and merging results files."""
 
+import json
+
 import pytest
 
 from sepconv.bench.results import load_results, put
 from sepconv.cli import main
-from tests.replay import H100, cell, results
+from tests.replay import H100, RELEASES, cell, results
 
 pytestmark = pytest.mark.usefixtures("no_charts")
 
@@ -81,3 +83,12 @@ def test_merging_a_run_again_once_it_is_complete_marks_it_so(tmp_path):
         results(cell("a", 1.0), unfinished=unfinished).save(source)
         assert main(["report", "--reports", str(folder), "--merge", str(source)]) == 0
         assert load_results(folder / "some-gpu.json").runs["then"].unfinished == expected
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda it: it.name)
+def test_a_releases_results_open_whole(release, tmp_path):
+    source, copy = release / "results.json", tmp_path / "copy.json"
+    loaded = load_results(source)
+    assert all(loaded.tables.values())
+    loaded.save(copy)
+    assert json.loads(copy.read_bytes()) == json.loads(source.read_bytes())

@@ -26,6 +26,7 @@ from sepconv.variants import VARIANTS, plans_for_any_batch
 from sepconv.verify.cases import Case, call_public_function
 from sepconv.verify.check import backend_of, planning_for, tf32_set
 from sepconv.verify.oracle import Arithmetic, assert_matches, expect
+from tests.replay import RELEASES
 
 GPU, CONFIG = "Test GPU", "float32/nchw"
 DEPTHWISE = Workload("g", "dw", Case("depthwise", (2, 4, 10, 10), options=Options(padding=(1, 1))))
@@ -193,6 +194,15 @@ def test_writers_at_the_same_time_lose_nothing():
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda batch: store(GPU, entry(batch=batch)), range(1, 41)))
     assert len(stored()) == 40
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda it: it.name)
+def test_a_releases_table_is_read_whole_and_followed(release, calls):
+    content = (release / "tuning.json").read_bytes()
+    table_path(GPU).parent.mkdir(parents=True)
+    table_path(GPU).write_bytes(content)
+    assert [it._asdict() for it in read_table(table_path(GPU))] == json.loads(content)["entries"]
+    assert [it.variant for it in calls()] == ["torch"]
 
 
 def test_a_failed_write_leaves_the_old_table(monkeypatch):
